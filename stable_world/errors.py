@@ -1,0 +1,67 @@
+"""The library's errors. Each message says what was given, what was expected and what to do."""
+
+import difflib
+import importlib
+import numbers
+import warnings
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+
+class StableWorldError(Exception):
+    """Base of every error that the library raises on purpose."""
+
+
+class UsageError(StableWorldError, ValueError):
+    """An argument, or a value from an env or a policy, that cannot be used."""
+
+
+class DatasetError(StableWorldError, ValueError, OSError):
+    """A dataset file that cannot be read or written as asked."""
+
+
+class NotFoundError(StableWorldError, FileNotFoundError):
+    """A file or folder that is not there."""
+
+
+class WorkerError(StableWorldError, RuntimeError):
+    """A worker that raised, hung, or died too often."""
+
+
+class MissingDependencyError(StableWorldError, ImportError):
+    """An extra or a system library that is not installed."""
+
+
+class StableWorldWarning(UserWarning):
+    """Something that may make a result mean less than it seems to."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, StableWorldWarning, stacklevel=3)
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among ``known``, offering the nearest one."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(str(name), choices, n=1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Known: {', '.join(choices) or 'none'}."
+    return UsageError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    """``value`` as an int. NumPy integers pass; floats and booleans do not."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"This needs the {extra!r} extra ({error}). "
+            f'In a checkout of stable-world, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,9 @@
+from .base import BasePolicy as BasePolicy
+from .base import Policy as Policy
+from .base import SeededPolicy as SeededPolicy
+from .expert import ExpertPolicy as ExpertPolicy
+from .feed_forward import FeedForwardPolicy as FeedForwardPolicy
+from .random import RandomPolicy as RandomPolicy
+from .replay import ReplayPolicy as ReplayPolicy
+from .world_model import PlanConfig as PlanConfig
+from .world_model import WorldModelPolicy as WorldModelPolicy

@@ -1,0 +1,331 @@
+"""Variation spaces: Gymnasium spaces that hold a current value and may be constrained."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from stable_world.errors import UsageError, unknown_name
+from stable_world.seeding import fresh_seed, stream
+
+Constraint = Callable[[Any], bool]
+MAX_DRAWS = 1000
+
+
+class _Factor(spaces.Space[Any]):
+    """What a factor of variation adds to a Gymnasium space."""
+
+    def _remember(self, init_value: Any, constrain_fn: Constraint | None) -> None:
+        self.constrain_fn = constrain_fn
+        # The constraint is not asked yet: it may read factors that are still being built.
+        self._init_value = None if init_value is None else self._in_range(init_value)
+        self.reset()
+
+    @property
+    def init_value(self) -> Any:
+        return self._init_value
+
+    @property
+    def value(self) -> Any:
+        return self._value
+
+    def reset(self) -> None:
+        """Go back to the initial value."""
+        self._value = copy.copy(self._init_value)
+
+    def contains(self, x: Any) -> bool:
+        return super().contains(x) and self._allows(x)
+
+    def check(self) -> bool:
+        """Whether the current value is in range and meets the constraint."""
+        return self._value is not None and self.contains(self._value)
+
+    def sample(self, mask: Any = None, probability: Any = None, *, set_value: bool = True) -> Any:
+        """Draw a value that meets the constraint, and make it current unless told not to."""
+        for _ in range(MAX_DRAWS):
+            drawn = super().sample(mask, probability)
+            if self._allows(drawn):
+                if set_value:
+                    self._value = drawn
+                return drawn
+        raise UsageError(f"None of {MAX_DRAWS} draws from {self} met its constraint.")
+
+    def set_value(self, value: Any) -> None:
+        self._value = self._valid(value)
+
+    def set_init_value(self, value: Any) -> None:
+        self._init_value = self._valid(value)
+
+    def _allows(self, value: Any) -> bool:
+        return self.constrain_fn is None or bool(self.constrain_fn(value))
+
+    def _valid(self, value: Any) -> Any:
+        converted = self._in_range(value)
+        if not self._allows(converted):
+            raise UsageError(f"{value!r} does not meet the constraint of {self}.")
+        return converted
+
+    def _in_range(self, value: Any) -> Any:
+        """``value`` in this space's dtype and shape, so that lists and plain numbers work."""
+        given = np.asarray(value)
+        assert self.dtype is not None and self.shape is not None
+        if given.size == 1 == np.prod(self.shape):
+            given = given.reshape(self.shape)
+        if given.dtype.kind in "biuf" and given.shape == self.shape:
+            with np.errstate(invalid="ignore"):
+                converted = given.astype(self.dtype)
+            exact = self.dtype.kind == "f" or np.array_equal(converted, given)
+            if exact and super().contains(converted):
+                return converted[()] if isinstance(self, spaces.Discrete) else converted
+        raise UsageError(f"{value!r} is not a value of {self}.")
+
+
+class Box(_Factor, spaces.Box):
+    """A continuous factor."""
+
+    def __init__(
+        self,
+        low: Any,
+        high: Any,
+        shape: Sequence[int] | None = None,
+        init_value: Any = None,
+        constrain_fn: Constraint | None = None,
+        **kwargs: Any,
+    ) -> None:
+        spaces.Box.__init__(self, low, high, shape, **kwargs)
+        self._remember(init_value, constrain_fn)
+
+
+class RGBBox(Box):
+    """A colour: uint8 red, green and blue."""
+
+    def __init__(self, shape: Sequence[int] = (3,), init_value: Any = None, **kwargs: Any) -> None:
+        if 3 not in shape:
+            raise UsageError(f"An RGBBox needs an axis of size 3, but its shape is {shape}.")
+        super().__init__(0, 255, shape, init_value, dtype=np.uint8, **kwargs)
+
+
+class Discrete(_Factor, spaces.Discrete):
+    """A choice among ``n`` integers."""
+
+    def __init__(
+        self,
+        n: int,
+        init_value: int | None = None,
+        constrain_fn: Constraint | None = None,
+        **kwargs: Any,
+    ) -> None:
+        spaces.Discrete.__init__(self, n, **kwargs)
+        self._remember(init_value, constrain_fn)
+
+
+class MultiDiscrete(_Factor, spaces.MultiDiscrete):
+    """Several choices, the k-th among ``nvec[k]`` integers."""
+
+    def __init__(
+        self,
+        nvec: Any,
+        init_value: Any = None,
+        constrain_fn: Constraint | None = None,
+        **kwargs: Any,
+    ) -> None:
+        spaces.MultiDiscrete.__init__(self, nvec, **kwargs)
+        self._remember(init_value, constrain_fn)
+
+
+class Dict(spaces.Dict):
+    """Named factors, nested at will and addressed with dots, as in ``"agent.color"``.
+
+    ``sampling_order`` lists keys to draw first, so that later constraints can read them. The other
+    keys follow in the order given. ``constrain_fn`` receives the whole nested value.
+    """
+
+    def __init__(
+        self,
+        spaces_dict: Mapping[str, spaces.Space[Any]] | None = None,
+        init_value: Mapping[str, Any] | None = None,
+        constrain_fn: Constraint | None = None,
+        sampling_order: Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        # As pairs, since Gymnasium sorts the keys of a plain dict.
+        super().__init__(list((spaces_dict or {}).items()), **kwargs)
+        self.constrain_fn = constrain_fn
+        for key in sampling_order or ():
+            if key not in self.spaces:
+                raise unknown_name("key in sampling_order", key, self.spaces)
+        self._order = list(dict.fromkeys([*(sampling_order or ()), *self.spaces]))
+        if init_value is not None:
+            self.set_init_value(init_value)
+            self.reset()
+
+    @property
+    def init_value(self) -> dict[str, Any]:
+        return {key: space.init_value for key, space in self._children()}
+
+    @property
+    def value(self) -> dict[str, Any]:
+        return {key: space.value for key, space in self._children()}
+
+    @property
+    def sampling_order(self) -> list[str]:
+        """Dotted names of the groups and factors, in the order in which they are drawn."""
+        order = []
+        for key, space in self._children():
+            order += [key, *(f"{key}.{name}" for name in getattr(space, "sampling_order", ()))]
+        return order
+
+    def names(self) -> list[str]:
+        """Dotted names of the factors."""
+        return list(factors(self))
+
+    def to_str(self) -> str:
+        """The factors as an indented tree."""
+        lines = []
+        for key, space in self.spaces.items():
+            if isinstance(space, Dict):
+                lines += [f"{key}:", *(f"    {line}" for line in space.to_str().splitlines())]
+            else:
+                lines.append(f"{key}: {space}")
+        return "\n".join(lines)
+
+    def reset(self) -> None:
+        for _, space in self._children():
+            space.reset()
+
+    def contains(self, x: Any) -> bool:
+        return super().contains(x) and (self.constrain_fn is None or bool(self.constrain_fn(x)))
+
+    def check(self, debug: bool = False) -> bool:
+        """Whether every current value is in range and every constraint holds."""
+        return all(space.check() for _, space in self._children()) and self._groups_allow()
+
+    def sample(self, mask: Any = None, probability: Any = None, *, set_value: bool = True) -> Any:
+        """Draw every factor, and make the result current unless told not to."""
+        if mask is not None or probability is not None:
+            raise UsageError("Sample the factors one by one to use a mask or probabilities.")
+        before = [(space, space.value) for space in factors(self).values()]
+        self.update(["all"])
+        drawn = self.value
+        if not set_value:
+            for space, value in before:
+                space._value = value
+        return drawn
+
+    def update(self, keys: Iterable[str]) -> None:
+        """Draw the named factors or groups anew, in sampling order. The others keep their value."""
+        known = factors(self)
+        wanted = set(expand_names(known, keys))
+        chosen = [known[name] for name in self.sampling_order if name in wanted]
+        for _ in range(MAX_DRAWS):
+            for space in chosen:
+                space.sample()
+            if self._groups_allow():
+                return
+        raise UsageError(f"No draw of {sorted(wanted)} met the constraints with the other values.")
+
+    def set_value(self, values: Mapping[str, Any]) -> None:
+        """Set factors by dotted name, or by nested dicts."""
+        for name, space, value in self._match(values):
+            _naming(name, space.set_value, value)
+
+    def set_init_value(self, values: Mapping[str, Any]) -> None:
+        for name, space, value in self._match(values):
+            _naming(name, space.set_init_value, value)
+
+    def _children(self) -> list[tuple[str, Any]]:
+        return [(key, self.spaces[key]) for key in self._order]
+
+    def _groups_allow(self) -> bool:
+        groups = (space for space in self.spaces.values() if isinstance(space, Dict))
+        return all(group._groups_allow() for group in groups) and (
+            self.constrain_fn is None or bool(self.constrain_fn(self.value))
+        )
+
+    def _match(self, values: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
+        """The name, space and value of each factor given, in sampling order."""
+        known, flat = factors(self), dotted(values)
+        for name in flat:
+            if name not in known:
+                raise unknown_name("variation", name, known)
+        return [(name, known[name], flat[name]) for name in self.sampling_order if name in flat]
+
+
+def _naming(name: str, call: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return call(value)
+    except UsageError as error:
+        raise UsageError(f"Variation {name!r}: {error}") from None
+
+
+def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested mapping as a flat one with dotted keys."""
+    flat = {}
+    for key, value in values.items():
+        name = f"{prefix}{key}"
+        flat.update(dotted(value, f"{name}.") if isinstance(value, Mapping) else {name: value})
+    return flat
+
+
+def factors(space: Any) -> dict[str, Any]:
+    """Each factor of a variation space, ours or another library's, by its dotted name."""
+    found = {}
+    for key, child in space.spaces.items():
+        if isinstance(getattr(child, "spaces", None), dict):
+            found.update({f"{key}.{name}": leaf for name, leaf in factors(child).items()})
+        else:
+            found[key] = child
+    return found
+
+
+def expand_names(known: Iterable[str], names: Iterable[str]) -> list[str]:
+    """The factors that ``names`` mean: a factor itself, a group's members, or "all"."""
+    if isinstance(names, str):
+        raise UsageError(f"Variations are a list of names: write [{names!r}], not {names!r}.")
+    choices = list(known)
+    expanded: list[str] = []
+    for name in names:
+        members = [each for each in choices if name in (each, "all") or each.startswith(f"{name}.")]
+        if not members:
+            raise unknown_name("variation", name, choices)
+        expanded += members
+    return list(dict.fromkeys(expanded))
+
+
+def reset_variation_space(
+    space: Dict,
+    seed: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    default_variations: Iterable[str] = (),
+) -> None:
+    """Set the factors for a new episode. Call it from an env's ``reset``.
+
+    Factors in ``options["variation_values"]`` are pinned. The others are drawn if they are in
+    ``default_variations`` or ``options["variation"]``, and otherwise take their initial value. Each
+    draws from a stream of its own, which depends on ``seed`` and its name alone.
+    """
+    options = options or {}
+    known = factors(space)
+    named = expand_names(known, default_variations) + expand_names(
+        known, options.get("variation") or ()
+    )
+    space.reset()
+    pins = space._match(options["variation_values"]) if options.get("variation_values") else []
+    # Constraints are asked once all values are in place: a pin may only suit another pin.
+    for name, factor, value in pins:
+        factor._value = _naming(name, factor._in_range, value)
+    drawn = set(named) - {name for name, _, _ in pins}
+    seed = fresh_seed() if seed is None else seed
+    for name in drawn:
+        known[name]._np_random = stream(seed, name)
+    space.update(drawn)
+    broken = [
+        name for name, each in known.items() if each.constrain_fn and not each._allows(each.value)
+    ]
+    if broken:
+        raise UsageError(
+            f"The value of {', '.join(broken)} does not meet its constraint. Pin other values, or "
+            "name it in options['variation'] so that it is drawn to suit the rest."
+        )

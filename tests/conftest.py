@@ -1,0 +1,47 @@
+import ctypes.util
+import os
+import shutil
+
+import pytest
+
+# One thread each: the tests run in parallel, and their models are tiny.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+
+@pytest.fixture(autouse=True)
+def cache_home(tmp_path_factory, monkeypatch):
+    """Keeps every test out of the user's own dataset folder."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("STABLEWM_HOME", str(home))
+    return home
+
+
+@pytest.fixture(scope="session")
+def gl():
+    if not ctypes.util.find_library("EGL"):
+        pytest.skip("needs EGL: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """The path of the browser."""
+    return shutil.which("chromium") or pytest.skip("needs Chromium: apt-get install chromium")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _refuse_skip((yield))
+
+
+def _refuse_skip(report):
+    if report.skipped and os.environ.get("FAIL_ON_SKIP"):
+        report.outcome = "failed"
+        report.longrepr = f"FAIL_ON_SKIP is set, and this was skipped: {report.longrepr[-1]}"
+    return report
