@@ -1,0 +1,85 @@
+"""OpenGL for MuJoCo envs on machines without a display. Importing this loads no MuJoCo."""
+
+import ctypes
+import os
+import sys
+from typing import Any
+
+INSTALL_HINT = (
+    "MuJoCo needs EGL to draw frames without a display. On Debian or Ubuntu, run: "
+    "apt-get install libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri. "
+    "To run without frames, use image_shape=None."
+)
+
+
+def prefer_headless_gl() -> None:
+    """Have MuJoCo draw through EGL, unless there is a display or the user chose a backend.
+
+    This sets ``MUJOCO_GL``, which Gymnasium's MuJoCo envs and ours read at their first frame, and
+    ``mujoco.Renderer`` when ``mujoco`` is imported. Without EGL it sets nothing, since that could
+    break ``import mujoco``, and physics with it.
+    """
+    if _headless() and _chosen_backend() is None and _egl_installed():
+        os.environ["MUJOCO_GL"] = "egl"
+
+
+def missing_gl_hint() -> str | None:
+    """What to install, if MuJoCo would need EGL here and it is not installed."""
+    chosen = _chosen_backend()
+    needs_egl = chosen == "egl" or (chosen is None and _headless())
+    return INSTALL_HINT if needs_egl and not _egl_installed() else None
+
+
+def bind_gl_context(env: Any) -> None:
+    """Call before rendering one of several Gymnasium MuJoCo envs. Other envs are left alone.
+
+    Those envs draw into whichever GL context is current: that of the last one to draw its first
+    frame, or none once that one is closed.
+    """
+    for viewer in _offscreen_viewers(env):
+        viewer.make_context_current()
+
+
+def release_gl_context(env: Any) -> None:
+    """Call before closing one of several Gymnasium MuJoCo envs. Other envs are left alone.
+
+    Left to the garbage collector, an env's buffers are deleted by number from whichever context is
+    current by then, and so another env loses its own.
+    """
+    for viewer in _offscreen_viewers(env):
+        viewer.make_context_current()
+        viewer.con.free()
+
+
+def _offscreen_viewers(env: Any) -> list[Any]:
+    viewers = getattr(getattr(env.unwrapped, "mujoco_renderer", None), "_viewers", {})
+    return [
+        viewer
+        for viewer in viewers.values()
+        if getattr(getattr(viewer, "opengl_context", None), "_context", None)
+    ]
+
+
+def _headless() -> bool:
+    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    return sys.platform == "linux" and not has_display
+
+
+def _chosen_backend() -> str | None:
+    # MuJoCo refuses EGL when PyOpenGL was told to use anything else.
+    pyopengl = os.environ.get("PYOPENGL_PLATFORM", "").lower()
+    return os.environ.get("MUJOCO_GL", "").strip().lower() or (
+        pyopengl if pyopengl not in ("", "egl") else None
+    )
+
+
+def _egl_installed() -> bool:
+    return _loads("libEGL.so.1") and (_loads("libOpenGL.so.0") or _loads("libGL.so.1"))
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
