@@ -45,7 +45,7 @@ class _Factor(spaces.Space[Any]):
     def sample(self, mask: Any = None, probability: Any = None, *, set_value: bool = True) -> Any:
         """Draw a value that meets the constraint, and make it current unless told not to."""
         for _ in range(MAX_DRAWS):
-            drawn = super().sample(mask, probability)
+            drawn = self._draw(mask, probability)
             if self._allows(drawn):
                 if set_value:
                     self._value = drawn
@@ -57,6 +57,9 @@ class _Factor(spaces.Space[Any]):
 
     def set_init_value(self, value: Any) -> None:
         self._init_value = self._valid(value)
+
+    def _draw(self, mask: Any, probability: Any) -> Any:
+        return super().sample(mask, probability)
 
     def _allows(self, value: Any) -> bool:
         return self.constrain_fn is None or bool(self.constrain_fn(value))
