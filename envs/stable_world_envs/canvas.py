@@ -68,7 +68,7 @@ def disc(
 def polygons(
     frame: np.ndarray, parts: Sequence[Polygon], color: np.ndarray, opacity: float = 1.0
 ) -> None:
-    """Fill convex polygons as one shape. Parts that only touch show a seam: let them overlap."""
+    """Fill a shape that is tiled by convex polygons. They may touch, but not overlap."""
     height, width, _ = frame.shape
     xs, ys = zip(*(corner for part in parts for corner in part), strict=True)
     rows, columns = _window(frame, min(xs), min(ys), max(xs), max(ys))
@@ -79,7 +79,7 @@ def polygons(
     cover = np.zeros(depths.shape[1:], np.float32)
     first = 0
     for part in parts:
-        np.maximum(cover, depths[first : first + len(part)].min(axis=0), out=cover)
+        cover += np.maximum(depths[first : first + len(part)].min(axis=0), 0)
         first += len(part)
     _blend(frame[rows, columns], np.minimum(cover, 1) * opacity, color)
 
