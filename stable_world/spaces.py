@@ -72,7 +72,10 @@ class _Factor(spaces.Space[Any]):
 
     def _in_range(self, value: Any) -> Any:
         """``value`` in this space's dtype and shape, so that lists and plain numbers work."""
-        given = np.asarray(value)
+        try:
+            given = np.asarray(value)
+        except ValueError:  # A ragged list, refused below.
+            given = np.asarray(None)
         assert self.dtype is not None and self.shape is not None
         if given.size == 1 == np.prod(self.shape):
             given = given.reshape(self.shape)
@@ -203,7 +206,8 @@ class Dict(spaces.Dict):
 
     def check(self, debug: bool = False) -> bool:
         """Whether every current value is in range and every constraint holds."""
-        return all(space.check() for _, space in self._children()) and self._groups_allow()
+        in_range = all(space.check() for _, space in self._children())
+        return in_range and self._broken_constraint() is None
 
     def sample(self, mask: Any = None, probability: Any = None, *, set_value: bool = True) -> Any:
         """Draw every factor, and make the result current unless told not to."""
@@ -221,13 +225,9 @@ class Dict(spaces.Dict):
         """Draw the named factors or groups anew, in sampling order. The others keep their value."""
         known = factors(self)
         wanted = set(expand_names(known, keys))
-        chosen = [known[name] for name in self.sampling_order if name in wanted]
-        for _ in range(MAX_DRAWS):
-            for space in chosen:
-                space.sample()
-            if self._groups_allow():
-                return
-        raise UsageError(f"No draw of {sorted(wanted)} met the constraints with the other values.")
+        self._draw_until_allowed(
+            {name: known[name] for name in self.sampling_order if name in wanted}
+        )
 
     def set_value(self, values: Mapping[str, Any]) -> None:
         """Set factors by dotted name, or by nested dicts."""
@@ -241,11 +241,34 @@ class Dict(spaces.Dict):
     def _children(self) -> list[tuple[str, Any]]:
         return [(key, self.spaces[key]) for key in self._order]
 
-    def _groups_allow(self) -> bool:
-        groups = (space for space in self.spaces.values() if isinstance(space, Dict))
-        return all(group._groups_allow() for group in groups) and (
-            self.constrain_fn is None or bool(self.constrain_fn(self.value))
+    def _draw_until_allowed(self, chosen: Mapping[str, Any]) -> None:
+        first = {name: _naming(name, space.sample) for name, space in chosen.items()}
+        if (broken := self._broken_constraint()) is None:
+            return
+        for _ in range(MAX_DRAWS if chosen else 0):
+            for name, space in chosen.items():
+                _naming(name, space.sample)
+            if self._broken_constraint() is None:
+                # Go back to each first draw that does no harm, so that a constraint on some
+                # factors never changes the others.
+                for name, space in chosen.items():
+                    redrawn, space._value = space.value, first[name]
+                    if self._broken_constraint() or _unmet(factors(self)):
+                        space._value = redrawn
+                return
+        tried = f" for any of {MAX_DRAWS} draws of {', '.join(chosen)}" if chosen else ""
+        raise UsageError(
+            f"The constraint {getattr(broken, '__name__', broken)} does not hold{tried}. Pin other "
+            "values, or name more factors in options['variation'] so that they are drawn to suit."
         )
+
+    def _broken_constraint(self) -> Constraint | None:
+        """The first constraint of this group, or of one within it, that the values break."""
+        for space in self.spaces.values():
+            if isinstance(space, Dict) and (broken := space._broken_constraint()):
+                return broken
+        holds = self.constrain_fn is None or self.constrain_fn(self.value)
+        return None if holds else self.constrain_fn
 
     def _match(self, values: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
         """The name, space and value of each factor given, in sampling order."""
@@ -256,9 +279,16 @@ class Dict(spaces.Dict):
         return [(name, known[name], flat[name]) for name in self.sampling_order if name in flat]
 
 
-def _naming(name: str, call: Callable[[Any], Any], value: Any) -> Any:
+def _unmet(known: Mapping[str, Any]) -> list[str]:
+    """The factors whose value breaks their own constraint."""
+    return [
+        name for name, each in known.items() if each.constrain_fn and not each._allows(each.value)
+    ]
+
+
+def _naming(name: str, call: Callable[..., Any], *args: Any) -> Any:
     try:
-        return call(value)
+        return call(*args)
     except UsageError as error:
         raise UsageError(f"Variation {name!r}: {error}") from None
 
@@ -290,7 +320,8 @@ def expand_names(known: Iterable[str], names: Iterable[str]) -> list[str]:
     choices = list(known)
     expanded: list[str] = []
     for name in names:
-        members = [each for each in choices if name in (each, "all") or each.startswith(f"{name}.")]
+        group = "" if name == "all" else f"{name}."
+        members = [each for each in choices if each == name or each.startswith(group)]
         if not members:
             raise unknown_name("variation", name, choices)
         expanded += members
@@ -315,7 +346,10 @@ def reset_variation_space(
         known, options.get("variation") or ()
     )
     space.reset()
-    pins = space._match(options["variation_values"]) if options.get("variation_values") else []
+    given = options.get("variation_values") or {}
+    if not isinstance(given, Mapping):
+        raise UsageError(f"options['variation_values'] maps names to values, but is {given!r}.")
+    pins = space._match(given) if given else []
     # Constraints are asked once all values are in place: a pin may only suit another pin.
     for name, factor, value in pins:
         factor._value = _naming(name, factor._in_range, value)
@@ -323,11 +357,8 @@ def reset_variation_space(
     seed = fresh_seed() if seed is None else seed
     for name in drawn:
         known[name]._np_random = stream(seed, name)
-    space.update(drawn)
-    broken = [
-        name for name, each in known.items() if each.constrain_fn and not each._allows(each.value)
-    ]
-    if broken:
+    space._draw_until_allowed({name: known[name] for name in space.sampling_order if name in drawn})
+    if broken := _unmet(known):
         raise UsageError(
             f"The value of {', '.join(broken)} does not meet its constraint. Pin other values, or "
             "name it in options['variation'] so that it is drawn to suit the rest."

@@ -1,5 +1,6 @@
 """What the built-in envs share: variations, a goal, an expert and frames of any size."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -8,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from stable_world import spaces
-from stable_world.errors import UsageError, unknown_name
+from stable_world.errors import UsageError, unknown_name, whole_number
 
 DEFAULT_IMAGE_SHAPE = (224, 224)
 
@@ -53,11 +54,14 @@ class GoalEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         return self._observe()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        command = np.asarray(action, dtype=np.float64)
+        # As float32, so that an action replays exactly from a file of either width.
+        command = np.asarray(action, dtype=np.float32)
         if command.shape != self.action_space.shape:
             raise UsageError(
                 f"Expected an action of shape {self.action_space.shape}, got {command.shape}."
             )
+        if not all(map(math.isfinite, command.tolist())):
+            raise UsageError(f"Expected an action of finite numbers, got {command}.")
         self._advance(command)
         observation, info = self._observe()
         return observation, float(info["success"]), info["success"], False, info
@@ -67,12 +71,20 @@ class GoalEnv(gym.Env[np.ndarray, np.ndarray], ABC):
 
     def set_image_shape(self, image_shape: tuple[int, int] | None) -> None:
         """Draw at this (height, width) from the next reset on. ``None`` draws no goal image."""
-        self.image_shape = image_shape or DEFAULT_IMAGE_SHAPE
+        height, width = DEFAULT_IMAGE_SHAPE if image_shape is None else image_shape
+        self.image_shape = whole_number("height", height), whole_number("width", width)
         self._draws_goal = image_shape is not None
 
     def set_goal_row(self, goal_row: Mapping[str, Any]) -> None:
         """Aim for the state in one row of a dataset recorded on this env."""
-        self.goal_state = np.array(goal_row["state"], dtype=self.goal_state.dtype)
+        state = np.array(goal_row.get("state", ()), dtype=self.goal_state.dtype)
+        if state.shape != self.goal_state.shape or not np.isfinite(state).all():
+            raise UsageError(
+                f"A goal row of {type(self).__name__} needs a 'state' of {len(self.goal_state)} "
+                f"finite numbers, but has {goal_row.get('state')!r}. Use a dataset that was "
+                "recorded on this env, with its 'state' column."
+            )
+        self.goal_state = state
         self._goal_image = None
 
     def row_reaches_goal(self, row: Mapping[str, Any], goal_row: Mapping[str, Any]) -> bool:

@@ -11,77 +11,73 @@ from functools import lru_cache
 import numpy as np
 
 Point = tuple[float, float]
+Color = tuple[int, ...]
 #: The corners of a convex polygon, clockwise on screen.
 Polygon = Sequence[Point]
 
 FLOOR_PATTERNS = ("plain", "checks", "stripes", "grid")
 _TILES = 8
 _PATTERN_SHADE = 0.9
+# A disc's centre is rounded to this many steps a pixel, so that its sprites can be reused.
+_SUBPIXELS = 16
 
 
-def lit(color: np.ndarray, intensity: float) -> np.ndarray:
-    """An RGB colour under a light, as the float32 array that the drawing functions take."""
-    return np.minimum(np.rint(color * np.float32(intensity)), 255).astype(np.float32)
+def lit(color: np.ndarray, intensity: float) -> Color:
+    """An RGB colour under a light."""
+    return tuple(min(round(channel * float(intensity)), 255) for channel in color.tolist())
 
 
-def floor(shape: tuple[int, int], color: np.ndarray, pattern: str) -> np.ndarray:
+def floor(shape: tuple[int, int], color: Color, pattern: str) -> np.ndarray:
     """A new frame of one colour, shaded with one of ``FLOOR_PATTERNS``."""
     height, width = shape
     rows, kinds = _floor_shading(height, width, pattern)
-    shaded = (rows[:, :, None] * color + 0.5).astype(np.uint8)
-    return shaded.take(kinds, axis=0)
+    shaded = (rows * _color_row(color, width) + 0.5).astype(np.uint8)
+    return shaded.take(kinds, axis=0).reshape(height, width, 3)
 
 
-def rectangle(frame: np.ndarray, low: Point, high: Point, color: np.ndarray) -> None:
+def rectangle(frame: np.ndarray, low: Point, high: Point, color: Color) -> None:
     """Fill an upright rectangle, from its top left corner to its bottom right."""
-    rows, columns = _window(frame, *low, *high)
+    rows, columns = _window(frame, (low, high))
     height, width, _ = frame.shape
     down = _overlap(rows, low[1] * height, high[1] * height)
     across = _overlap(columns, low[0] * width, high[0] * width)
-    _blend(frame[rows, columns], down[:, None] * across, color)
+    _blend(frame[rows, columns], down[:, None] * across.repeat(3), color)
 
 
-def border(frame: np.ndarray, thickness: float, color: np.ndarray) -> None:
+def border(frame: np.ndarray, thickness: float, color: Color) -> None:
     """Fill a band along the frame's four sides."""
     for near, far in (0.0, thickness), (1 - thickness, 1.0):
         rectangle(frame, (near, 0), (far, 1), color)
         rectangle(frame, (0, near), (1, far), color)
 
 
-def disc(
-    frame: np.ndarray, center: Point, radius: float, color: np.ndarray, hole: float = 0.0
-) -> None:
+def disc(frame: np.ndarray, center: Point, radius: float, color: Color, hole: float = 0.0) -> None:
     """Fill a disc, or a ring if its ``hole`` has a radius."""
-    x, y = center
-    rows, columns = _window(frame, x - radius, y - radius, x + radius, y + radius)
     height, width, _ = frame.shape
-    scale = math.sqrt(height * width)
-    across = _centers(width, scale / width)[columns] - x * scale
-    down = _centers(height, scale / height)[rows, None] - y * scale
-    distance = np.sqrt(across * across + down * down)
-    depth = (radius * scale + 0.5) - distance
-    if hole:
-        depth = np.minimum(depth, distance - (hole * scale - 0.5))
-    _blend(frame[rows, columns], _unit_clip(depth), color)
+    left, phase_x = divmod(round((center[0] - radius) * width * _SUBPIXELS), _SUBPIXELS)
+    top, phase_y = divmod(round((center[1] - radius) * height * _SUBPIXELS), _SUBPIXELS)
+    cover = _disc_cover(height, width, radius, hole, phase_y, phase_x)[
+        max(0, -top) : max(0, height - top), 3 * max(0, -left) : 3 * max(0, width - left)
+    ]
+    top, left = max(0, top), max(0, left)
+    _blend(frame[top : top + len(cover), left : left + cover.shape[1] // 3], cover, color)
 
 
 def polygons(
-    frame: np.ndarray, parts: Sequence[Polygon], color: np.ndarray, opacity: float = 1.0
+    frame: np.ndarray, parts: Sequence[Polygon], color: Color, opacity: float = 1.0
 ) -> None:
     """Fill a shape that is tiled by convex polygons. They may touch, but not overlap."""
     height, width, _ = frame.shape
-    xs, ys = zip(*(corner for part in parts for corner in part), strict=True)
-    rows, columns = _window(frame, min(xs), min(ys), max(xs), max(ys))
-    across, down = _centers(width)[columns], _centers(height)[rows]
-    edges = np.array([edge for part in parts for edge in _edges(part, height, width)], np.float32)
-    # How many pixels each pixel lies inside each edge, as (edges, rows, columns).
-    depths = (edges[:, 1:2] * down + edges[:, 2:])[:, :, None] + (edges[:, :1] * across)[:, None]
+    rows, columns = _window(frame, [corner for part in parts for corner in part])
+    edges = [edge for part in parts for edge in _edges([(x * width, y * height) for x, y in part])]
+    a, b, c = np.array(edges, np.float32).T[:, :, None, None]
+    # How deep each pixel lies inside each edge, as (edges, rows, columns).
+    depths = (b * _centers(height)[rows, None] + c) + a * _centers(width)[columns]
     cover = np.zeros(depths.shape[1:], np.float32)
-    first = 0
     for part in parts:
-        cover += np.maximum(depths[first : first + len(part)].min(axis=0), 0)
-        first += len(part)
-    _blend(frame[rows, columns], np.minimum(cover, 1) * opacity, color)
+        cover += np.maximum(depths[: len(part)].min(axis=0), 0)
+        depths = depths[len(part) :]
+    _blend(frame[rows, columns], (np.minimum(cover, 1) * opacity).repeat(3, axis=1), color)
 
 
 def placed(parts: Sequence[Polygon], x: float, y: float, angle: float = 0.0) -> list[Polygon]:
@@ -95,9 +91,8 @@ def regular_polygon(corners: int, radius: float, first_angle: float) -> Polygon:
     return [(radius * math.cos(angle), radius * math.sin(angle)) for angle in angles]
 
 
-def _edges(part: Polygon, height: int, width: int) -> list[tuple[float, float, float]]:
+def _edges(corners: Polygon) -> list[tuple[float, float, float]]:
     """For each edge (a, b, c), such that a*column + b*row + c is a pixel's cover, unclipped."""
-    corners = [(x * width, y * height) for x, y in part]
     edges = []
     for (x0, y0), (x1, y1) in zip(corners, [*corners[1:], corners[0]], strict=True):
         length = math.hypot(x1 - x0, y1 - y0)
@@ -106,14 +101,16 @@ def _edges(part: Polygon, height: int, width: int) -> list[tuple[float, float, f
     return edges
 
 
-def _window(frame: np.ndarray, x0: float, y0: float, x1: float, y1: float) -> tuple[slice, slice]:
-    """The rows and columns that a box touches."""
+def _window(frame: np.ndarray, points: Sequence[Point]) -> tuple[slice, slice]:
+    """The rows and columns that the box around some points touches."""
     height, width, _ = frame.shape
-    return _span(y0, y1, height), _span(x0, x1, width)
+    xs, ys = zip(*points, strict=True)
+    return _span(min(ys), max(ys), height), _span(min(xs), max(xs), width)
 
 
 def _span(low: float, high: float, size: int) -> slice:
-    return slice(max(0, math.floor(low * size)), max(0, min(size, math.ceil(high * size))))
+    start = min(max(math.floor(low * size), 0), size)
+    return slice(start, min(max(math.ceil(high * size), start), size))
 
 
 def _overlap(pixels: slice, low: float, high: float) -> np.ndarray:
@@ -126,21 +123,43 @@ def _unit_clip(values: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(values, 0), 1)
 
 
-def _blend(patch: np.ndarray, cover: np.ndarray, color: np.ndarray) -> None:
-    # Channels first: NumPy is slow when its innermost loop has only three steps.
-    channels = patch.transpose(2, 0, 1)
-    under = channels.astype(np.float32, order="C")
-    mixed = color[:, None, None] - under
+def _blend(patch: np.ndarray, cover: np.ndarray, color: Color) -> None:
+    """Mix ``color`` into a patch. ``cover`` is (rows, 3 * columns), with one value per byte."""
+    # Flat rows, since NumPy is slow when its innermost loop has only three steps.
+    flat = patch.reshape(cover.shape)
+    under = flat.astype(np.float32)
+    mixed = _color_row(color, patch.shape[1]) - under
     mixed *= cover
     mixed += under
-    np.rint(mixed, out=mixed)
-    for channel, values in zip(channels, mixed, strict=True):
-        channel[...] = values
+    flat[...] = np.rint(mixed, out=mixed)
 
 
-@lru_cache(maxsize=32)
-def _centers(size: int, spacing: float = 1.0) -> np.ndarray:
-    return (np.arange(size, dtype=np.float32) + 0.5) * spacing
+@lru_cache(maxsize=256)
+def _color_row(color: Color, pixels: int) -> np.ndarray:
+    return np.frombuffer(bytes(color) * pixels, np.uint8).astype(np.float32)
+
+
+@lru_cache(maxsize=2 * _SUBPIXELS**2)
+def _disc_cover(
+    height: int, width: int, radius: float, hole: float, phase_y: int, phase_x: int
+) -> np.ndarray:
+    """The cover of a disc whose box starts this many subpixels into the first pixel."""
+    scale = math.sqrt(height * width)
+
+    def offsets(size: int, phase: int) -> np.ndarray:
+        center = radius * size + phase / _SUBPIXELS
+        return (_centers(math.ceil(center + radius * size)) - center) * (scale / size)
+
+    distance = np.sqrt(
+        offsets(height, phase_y)[:, None] ** 2 + offsets(width, phase_x).repeat(3) ** 2
+    )
+    depth = (radius * scale + 0.5) - distance
+    return _unit_clip(np.minimum(depth, distance - (hole * scale - 0.5)) if hole else depth)
+
+
+@lru_cache(maxsize=64)
+def _centers(size: int) -> np.ndarray:
+    return np.arange(size, dtype=np.float32) + 0.5
 
 
 @lru_cache(maxsize=32)
@@ -157,7 +176,7 @@ def _floor_shading(height: int, width: int, pattern: str) -> tuple[np.ndarray, n
     }[pattern]
     brightness = np.round(1 - (1 - _PATTERN_SHADE) * cover, 4).astype(np.float32)
     rows, kinds = np.unique(brightness, axis=0, return_inverse=True)
-    return rows, kinds.ravel()
+    return rows.repeat(3, axis=1), kinds.ravel()
 
 
 def _bands(size: int, period: float, duty: float) -> np.ndarray:

@@ -1,11 +1,13 @@
 import cmath
 import math
+from functools import lru_cache
 
 import gymnasium as gym
 import numpy as np
 
 from stable_world_envs import canvas
 from stable_world_envs.base import GoalEnv
+from stable_world_envs.canvas import Color
 from stable_world_envs.push_t.block import Block, pose_reaches
 from stable_world_envs.push_t.expert import pusher_for
 from stable_world_envs.push_t.physics import RIM, Table
@@ -56,6 +58,7 @@ class PushTEnv(GoalEnv):
         self._now = np.array(self._table.state(), np.float32)
         self._agent_color, self._block_color = self._color("agent"), self._color("block")
         self._scenery: np.ndarray | None = None
+        self._backdrop: tuple[list[float], np.ndarray] | None = None
         # Success ignores the agent. The goal shows it on the side that the block comes from.
         behind = cmath.rect(CLEAR_OF_BLOCK, math.atan2(start[1] - goal[1], start[0] - goal[0]))
         x, y = min(max(goal[0] + behind.real, 0), 1), min(max(goal[1] + behind.imag, 0), 1)
@@ -81,20 +84,30 @@ class PushTEnv(GoalEnv):
         if self._scenery is None:
             self._scenery = self._draw_scenery()
         x, y, *block_pose = state.tolist()
-        frame = self._scenery.copy()
-        canvas.polygons(frame, self._block.at(block_pose), self._block_color)
+        # The block is the costly part, and it lies still while the agent walks.
+        if self._backdrop is None or self._backdrop[0] != block_pose:
+            self._backdrop = block_pose, self._scenery.copy()
+            canvas.polygons(self._backdrop[1], self._block.at(block_pose), self._block_color)
+        frame = self._backdrop[1].copy()
         canvas.disc(frame, (x, y), self._radius, self._agent_color)
         return frame
 
     def _draw_scenery(self) -> np.ndarray:
         pattern = canvas.FLOOR_PATTERNS[self._factors["background"]["pattern"]]
-        frame = canvas.floor(self.image_shape, self._color("background"), pattern)
-        canvas.border(frame, RIM, self._color("wall"))
+        floor, rim = self._color("background"), self._color("wall")
+        frame = _draw_table(self.image_shape, pattern, floor, rim).copy()
         # The shadow is scenery and ignores set_goal_row: a recorded goal frame shows it here too.
         goal = self._factors["goal"]
         if opacity := float(goal["opacity"]):
             canvas.polygons(frame, self._block.at(pose(goal)), self._block_color, opacity)
         return frame
 
-    def _color(self, group: str) -> np.ndarray:
+    def _color(self, group: str) -> Color:
         return canvas.lit(self._factors[group]["color"], self._factors["light"]["intensity"])
+
+
+@lru_cache(maxsize=4)
+def _draw_table(shape: tuple[int, int], pattern: str, floor: Color, rim: Color) -> np.ndarray:
+    frame = canvas.floor(shape, floor, pattern)
+    canvas.border(frame, RIM, rim)
+    return frame

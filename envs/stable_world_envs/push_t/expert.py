@@ -14,20 +14,24 @@ from functools import lru_cache
 
 import numpy as np
 
-from stable_world_envs.push_t.block import Block, Pose
+from stable_world_envs.push_t.block import SUCCESS_ANGLE, SUCCESS_DISTANCE, Block, Pose
 from stable_world_envs.push_t.paths import Paths
-from stable_world_envs.push_t.physics import AGENT_MASS
+from stable_world_envs.push_t.physics import AGENT_MASS, RIM
 
 #: Push directions, as shares of the friction cone's half angle.
 SLANTS = np.array([-0.7, 0.0, 0.7], np.float32)
 #: Push durations in steps.
 DURATIONS = np.array([0.5, 1, 2, 4, 7, 11], np.float32)
 #: How far from the goal a turn of one radian counts, in arena widths.
-TURN_WEIGHT = 0.14
+TURN_WEIGHT = SUCCESS_DISTANCE / SUCCESS_ANGLE
 #: Steps added to the cost of every push, in favour of few long pushes.
 OVERHEAD = 2.0
 #: The agent starts to push when it is this close to where it should touch.
 ON_SPOT = 0.02
+#: The rim is heeded once a corner of the block is this close to it.
+NEAR_RIM = 0.01
+#: What a push loses per unit of depth to which it would drive a corner into the rim.
+RIM_PENALTY = 2.0
 
 
 class Pusher:
@@ -52,6 +56,7 @@ class Pusher:
         self._turns = spin * pace * durations
         chords = np.exp(0.5j * self._turns) * np.sinc(self._turns / math.tau) * durations
         self._shifts = (slide - 1j * spin * center) * pace * chords
+        self._corners = np.array([complex(*corner) for part in block.parts for corner in part])
         self._strides = (durations + OVERHEAD) * speed
 
     def action(self, state: Sequence[float], goal: Pose) -> complex:
@@ -60,6 +65,8 @@ class Pusher:
         agent = (complex(state[0], state[1]) - origin) / heading
         shift = (complex(goal[0], goal[1]) - origin) / heading
         gains = self._gains(shift, math.remainder(goal[2] - state[4], math.tau))
+        if _inset(origin + heading * self._corners).min() < RIM + NEAR_RIM:
+            gains -= RIM_PENALTY * self._rim_overlaps(origin, heading)
         action = self._move(agent, gains) * heading / self._speed
         return action / max(1.0, abs(action.real), abs(action.imag))
 
@@ -67,6 +74,12 @@ class Pusher:
         """How much closer to the goal each push would bring the block."""
         left = np.abs(shift - self._shifts) + TURN_WEIGHT * np.abs(turn - self._turns)
         return abs(shift) + TURN_WEIGHT * abs(turn) - left
+
+    def _rim_overlaps(self, origin: complex, heading: complex) -> np.ndarray:
+        """How deep into the rim each push would drive the block, at its worst moment."""
+        moved = np.multiply.outer(self._corners, np.exp(1j * self._turns)) + self._shifts
+        depths = np.maximum(RIM - _inset(origin + heading * moved).min(axis=0), 0)
+        return np.maximum.accumulate(depths)
 
     def _move(self, agent: complex, gains: np.ndarray) -> complex:
         beelines = np.abs(self._touching - agent)
@@ -84,6 +97,11 @@ class Pusher:
     def _best(self, gains: np.ndarray, walks: np.ndarray) -> tuple[int, int, int]:
         push, spot = divmod(int((gains / (walks + self._strides)).argmax()), len(walks))
         return *divmod(push, len(SLANTS)), spot
+
+
+def _inset(points: np.ndarray) -> np.ndarray:
+    """How far points in the arena's frame lie from its edge."""
+    return 0.5 - np.maximum(np.abs(points.real - 0.5), np.abs(points.imag - 0.5))
 
 
 pusher_for = lru_cache(maxsize=256)(Pusher)

@@ -9,7 +9,7 @@ from stable_world_envs.push_t.block import Block, Pose
 
 #: The width of the rim. It stops the block, but the agent passes over it, so the agent can get
 #: behind a block that lies against it.
-RIM = 0.05
+RIM = 0.06
 AGENT_MASS = 1.0
 SUBSTEPS = 6
 

@@ -14,7 +14,7 @@ from stable_world_envs.factors import GuidedBox, scalar
 from stable_world_envs.push_t.block import MAX_EXTENT, SHAPES, Block, Pose, edges, pose_reaches
 from stable_world_envs.push_t.physics import RIM
 
-_MAX_RADIUS = 0.04
+_MAX_RADIUS = 0.036
 _MAX_SCALE = 1.15
 _MIN_TRAVEL = 0.15
 # Sampled positions suit the largest block at any angle, and the largest agent.
@@ -30,7 +30,7 @@ def make_variation_space() -> spaces.Dict:
         (0.2, 0.2), partial(_draw_away, block_start, CLEAR_OF_BLOCK, _AGENT_MARGIN)
     )
     goal = _position((0.6, 0.4), partial(_draw_away, block_start, _MIN_TRAVEL, _BLOCK_MARGIN))
-    groups = {
+    groups: dict[str, dict[str, Any]] = {
         "agent": {
             "position": agent_start,
             "color": factors.vivid_color((226, 52, 48)),

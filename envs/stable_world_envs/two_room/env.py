@@ -1,10 +1,12 @@
 import math
+from functools import lru_cache
 
 import gymnasium as gym
 import numpy as np
 
 from stable_world_envs import canvas
 from stable_world_envs.base import GoalEnv
+from stable_world_envs.canvas import Color
 from stable_world_envs.two_room import expert
 from stable_world_envs.two_room.layout import BORDER, SUCCESS_DISTANCE, Layout
 from stable_world_envs.two_room.variations import AGENT_SHAPES, GOAL_MARKERS, make_variation_space
@@ -86,18 +88,13 @@ class TwoRoomEnv(GoalEnv):
         return frame
 
     def _draw_scenery(self) -> np.ndarray:
-        layout, wall_color = self._layout, self._color("wall")
         pattern = canvas.FLOOR_PATTERNS[self._factors["background"]["pattern"]]
-        frame = canvas.floor(self.image_shape, self._color("background"), pattern)
-        left, right = layout.wall_x - layout.half_thickness, layout.wall_x + layout.half_thickness
-        canvas.rectangle(frame, (left, 0), (right, 1), self._color("door"))
-        for top, bottom in layout.pieces:
-            canvas.rectangle(frame, (left, top), (right, bottom), wall_color)
-        canvas.border(frame, BORDER, wall_color)
-        self._draw_marker(frame, wall_color)
+        floor, wall, door = self._color("background"), self._color("wall"), self._color("door")
+        frame = _draw_rooms(self.image_shape, self._layout, pattern, floor, wall, door).copy()
+        self._draw_marker(frame, wall)
         return frame
 
-    def _draw_marker(self, frame: np.ndarray, color: np.ndarray) -> None:
+    def _draw_marker(self, frame: np.ndarray, color: Color) -> None:
         # The marker is scenery and ignores set_goal_row: a recorded goal frame shows it here too.
         x, y = self._factors["goal"]["position"].tolist()
         size = SUCCESS_DISTANCE
@@ -110,5 +107,18 @@ class TwoRoomEnv(GoalEnv):
                 for dx, dy in (size, size / 5), (size / 5, size):
                     canvas.rectangle(frame, (x - dx, y - dy), (x + dx, y + dy), color)
 
-    def _color(self, group: str) -> np.ndarray:
+    def _color(self, group: str) -> Color:
         return canvas.lit(self._factors[group]["color"], self._factors["light"]["intensity"])
+
+
+@lru_cache(maxsize=4)
+def _draw_rooms(
+    shape: tuple[int, int], layout: Layout, pattern: str, floor: Color, wall: Color, door: Color
+) -> np.ndarray:
+    frame = canvas.floor(shape, floor, pattern)
+    left, right = layout.wall_x - layout.half_thickness, layout.wall_x + layout.half_thickness
+    for spans, color in (layout.doors, door), (layout.pieces, wall):
+        for top, bottom in spans:
+            canvas.rectangle(frame, (left, top), (right, bottom), color)
+    canvas.border(frame, BORDER, wall)
+    return frame

@@ -27,7 +27,7 @@ _DEPTH = 0.5 - _MAX_WALL_SHIFT - _MAX_THICKNESS / 2 - _MAX_RADIUS
 def make_variation_space() -> spaces.Dict:
     start = GuidedBox(0, 1, _draw_start, shape=(2,), init_value=(0.2, 0.25))
     goal = GuidedBox(0, 1, partial(_draw_goal, start), shape=(2,), init_value=(0.8, 0.75))
-    groups = {
+    groups: dict[str, dict[str, Any]] = {
         "agent": {
             "position": start,
             "color": factors.vivid_color((226, 52, 48)),
@@ -42,7 +42,7 @@ def make_variation_space() -> spaces.Dict:
             "thickness": scalar(0.02, _MAX_THICKNESS, 0.05),
         },
         "door": {
-            "color": factors.Color((214, 206, 190), saturation=(0.1, 0.4), brightness=(0.7, 0.85)),
+            "color": factors.Color((214, 206, 190), saturation=(0.1, 0.35), brightness=(0.78, 0.9)),
             "count": spaces.Discrete(3, 1, start=1),
             "position": spaces.Box(0.17, 0.83, (3,), (0.5, 0.17, 0.83)),
             "width": scalar(0.16, 0.26, 0.22),
@@ -51,7 +51,7 @@ def make_variation_space() -> spaces.Dict:
             "color": factors.pale_color((246, 244, 238)),
             "pattern": spaces.Discrete(len(FLOOR_PATTERNS), 0),
         },
-        "light": {"intensity": scalar(0.7, 1.1, 1.0)},
+        "light": {"intensity": scalar(0.8, 1.1, 1.0)},
         "physics": {"wind": spaces.Box(-0.1, 0.1, (2,), (0, 0))},
     }
     return spaces.Dict(
