@@ -14,8 +14,10 @@
   </visual>
 
   <asset>
-    <material name="table" specular="0"/>
-    <material name="tile" specular="0"/>
+    <!-- A faint chequer of 10 cm squares, by which the wrist camera can tell that it moves. -->
+    <texture name="tiles" type="2d" builtin="checker" width="128" height="128"
+             rgb1="1 1 1" rgb2="0.94 0.94 0.94"/>
+    <material name="table" texture="tiles" texrepeat="20 20" specular="0"/>
     <material name="background" specular="0" emission="0.15"/>
     <material name="arm" specular="0.2"/>
     <material name="gripper" specular="0.1"/>
@@ -23,16 +25,13 @@
     <material name="motor" rgba="0.2 0.22 0.26 1" specular="0.2"/>
   </asset>
 
-  <!-- Contact bits: 1 the table, 2 the object. The arm does not collide with itself. -->
+  <!-- Contact bits: 1 the table, 2 the object, 4 the base and upper arm, which stop the hand. -->
   <default>
-    <geom contype="0" conaffinity="3" density="500" solref="0.01 1" solimp="0.95 0.99 0.001"/>
+    <geom contype="0" conaffinity="7" density="500" solref="0.01 1" solimp="0.95 0.99 0.001"/>
     <joint axis="0 1 0" damping="1.5" armature="0.02" frictionloss="0.05"/>
     <position kp="80" forcerange="-3 3" inheritrange="1"/>
     <default class="motor">
       <geom type="cylinder" material="motor"/>
-    </default>
-    <default class="tile">
-      <geom type="box" size="0.05 0.05 0.0001" material="tile" conaffinity="0"/>
     </default>
     <default class="link">
       <geom type="box" material="arm"/>
@@ -46,28 +45,21 @@
   <worldbody>
     <light name="sun" directional="true" pos="0.15 0 1.5" specular="0.2 0.2 0.2"/>
     <camera name="overhead" fovy="36"/>
-    <geom name="ground" type="plane" size="1 1 1" contype="1" conaffinity="0" group="3"/>
-    <geom name="table" type="box" pos="0.8 0 -0.02" size="1 2 0.02" material="table"
-          conaffinity="0"/>
-    <!-- A faint chequer of 10 cm squares, by which the wrist camera can tell that it moves. -->
-    <replicate count="3" offset="0.2 0 0">
-      <replicate count="4" offset="0 0.2 0">
-        <geom class="tile" pos="-0.05 -0.35 0"/>
-        <geom class="tile" pos="0.05 -0.25 0"/>
-      </replicate>
-    </replicate>
+    <geom name="table" type="plane" size="2 2 4" material="table" contype="1" conaffinity="0"/>
     <geom name="wall" type="box" pos="-0.25 0 1" size="0.05 2 1" material="background"
           conaffinity="2"/>
 
     <body name="base">
-      <geom class="motor" pos="0 0 0.012" size="0.062 0.012" conaffinity="2"/>
+      <geom class="motor" pos="0 0 0.012" size="0.062 0.012" contype="4" conaffinity="2"/>
       <body name="turret" gravcomp="1">
         <joint name="shoulder_pan" axis="0 0 1" range="-1.3 1.3"/>
-        <geom type="cylinder" pos="0 0 0.052" size="0.044 0.028" material="arm"/>
+        <geom type="cylinder" pos="0 0 0.052" size="0.044 0.028" material="arm"
+              contype="4" conaffinity="2"/>
         <body name="upper_arm" pos="0 0 0.1" gravcomp="1">
           <joint name="shoulder_lift" range="-0.6 1.4"/>
-          <geom class="motor" fromto="0 -0.036 0 0 0.036 0" size="0.032"/>
-          <geom class="link" pos="0 0 0.115" size="0.019 0.023 0.115"/>
+          <geom class="motor" fromto="0 -0.036 0 0 0.036 0" size="0.032"
+                contype="4" conaffinity="2"/>
+          <geom class="link" pos="0 0 0.115" size="0.019 0.023 0.115" contype="4" conaffinity="2"/>
           <body name="forearm" pos="0 0 0.23" gravcomp="1">
             <joint name="elbow_flex" range="-1.3 1.3"/>
             <geom class="motor" fromto="0 -0.03 0 0 0.03 0" size="0.028"/>

@@ -36,6 +36,10 @@ class Cameras:
             self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
             self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
 
+    def __reduce__(self) -> tuple[type, tuple[mujoco.MjModel, str]]:
+        # MuJoCo cannot pickle a scene, and this one holds nothing between frames.
+        return Cameras, (self._model, self._quality)
+
     def draw(self, qpos: np.ndarray, camera: str, shape: tuple[int, int]) -> np.ndarray:
         """An HWC uint8 frame of ``shape`` (height, width), with the joints at ``qpos``."""
         if max(shape) > MAX_SIDE:

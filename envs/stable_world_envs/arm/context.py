@@ -18,8 +18,8 @@ from stable_world.errors import MissingDependencyError, UsageError
 class SharedContext:
     """A GL context with MuJoCo's buffers, one set for each quality.
 
-    Envs can share the buffers because their models have no textures or meshes of their own. So
-    a further env costs no GL memory, and closing one cannot harm another.
+    Envs can share the buffers because their models have the same texture and no meshes. So a
+    further env costs no GL memory, and closing one cannot harm another.
     """
 
     def __init__(self) -> None:

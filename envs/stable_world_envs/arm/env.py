@@ -42,7 +42,6 @@ class ArmEnv(GoalEnv):
         self.model = self._compile()
         self.data = mujoco.MjData(self.model)
         self._cameras = Cameras(self.model, quality)
-        self._tip = self.data.site("gripperframe").xpos
         self._low, self._high = self.model.actuator_ctrlrange.T.astype(np.float32)
         self.action_space = gym.spaces.Box(self._low, self._high)
         self.goal_state = self._begin_episode()
@@ -56,6 +55,10 @@ class ArmEnv(GoalEnv):
         if self.wrist_view:
             views["wrist"] = self._view(self._state(), "wrist")
         return views
+
+    @property
+    def _tip(self) -> np.ndarray:
+        return self.data.site("gripperframe").xpos
 
     def _compile(self) -> mujoco.MjModel:
         values = self.variation_space.value

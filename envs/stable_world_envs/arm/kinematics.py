@@ -25,6 +25,11 @@ def joints_at(position: np.ndarray, roll: float, gripper: float) -> np.ndarray:
     return np.array([math.atan2(y, x), lift, elbow, -lift - elbow, roll, gripper])
 
 
+def squared_up_at(position: np.ndarray, gripper: float) -> np.ndarray:
+    """As ``joints_at``, with the fingers side by side as seen from the front, hiding nothing."""
+    return joints_at(position, -math.atan2(position[1], position[0]), gripper)
+
+
 def limited(move: np.ndarray, length: float) -> np.ndarray:
     """``move``, shortened if need be so that it is no longer than ``length``."""
     return move * (length / max(length, math.hypot(*move)))

@@ -11,7 +11,7 @@ from stable_world import spaces
 from stable_world_envs.arm import scene
 from stable_world_envs.arm.env import JOINTS, ArmEnv, arm_qpos
 from stable_world_envs.arm.grasping import CUBE, CUBE_POSE, HELD, OPEN, next_joints
-from stable_world_envs.arm.kinematics import joints_at
+from stable_world_envs.arm.kinematics import squared_up_at
 
 TOLERANCE = 0.015  # metres between the cube's centre and its goal
 MIN_TRAVEL = 0.1  # metres between start and goal
@@ -75,11 +75,11 @@ class PickPlaceEnv(ArmEnv):
         cube = values["object"]
         start = np.append(cube["start_position"], cube["size"] / 2)
         goal = np.append(values["goal"]["position"], cube["size"] / 2)
-        start_joints = joints_at(values["arm"]["start_position"], 0, OPEN)
+        start_joints = squared_up_at(values["arm"]["start_position"], OPEN)
         # The goal shows the moment after letting go: the open hand is around the cube.
         return (
             _qpos(start_joints, start, math.radians(cube["start_angle"])),
-            _qpos(joints_at(goal, 0, OPEN), goal, math.atan2(goal[1], goal[0])),
+            _qpos(squared_up_at(goal, OPEN), goal, 0),
         )
 
     def _state(self) -> np.ndarray:

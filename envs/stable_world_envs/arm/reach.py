@@ -10,11 +10,11 @@ import numpy as np
 from stable_world import spaces
 from stable_world_envs.arm import scene
 from stable_world_envs.arm.env import JOINTS, TIP, ArmEnv, arm_qpos
-from stable_world_envs.arm.kinematics import joints_at, limited
+from stable_world_envs.arm.kinematics import ELBOW, LIFT, WRIST, limited, squared_up_at
 
 TOLERANCE = 0.01  # metres between the gripper frame and its goal
 MIN_TRAVEL = 0.12  # metres between start and goal
-EXPERT_SPEED = 0.03  # radians per step, over all joints
+ARM_SPEED, HAND_SPEED = 0.025, 0.2  # of the expert, in radians per step
 FINGER_ANGLE = 0.45
 
 
@@ -31,7 +31,15 @@ class ReachEnv(ArmEnv):
 
     def expert_action(self) -> np.ndarray:
         joints = self.data.qpos[JOINTS]
-        target = joints + limited(self.goal_state[JOINTS] - joints, EXPERT_SPEED)
+        error = self.goal_state[JOINTS] - joints
+        # The arm travels slowly, while the hand keeps its pitch and shrugs off noise at once.
+        travel = limited(error[:WRIST], ARM_SPEED)
+        if _cramped(self._tip) > _cramped(self.goal_state[TIP]) + TOLERANCE / 2:
+            travel[ELBOW] = -2 * ARM_SPEED  # swing up and out, or the hand would jam
+        error[WRIST] += error[LIFT] + error[ELBOW]
+        hand = limited(error[WRIST:], HAND_SPEED)
+        hand[0] -= travel[LIFT] + travel[ELBOW]
+        target = joints + np.concatenate((travel, hand))
         # Aim past the target by as much as the ball's weight pulls each servo down.
         load = self.data.qfrc_bias[JOINTS] - self.data.qfrc_gravcomp[JOINTS]
         return self._as_action(target + load / self.model.actuator_gainprm[:, 0])
@@ -70,12 +78,17 @@ class ReachEnv(ArmEnv):
             spec.add_pair(geomname1="object", geomname2=finger, condim=1, solref=[0.01, 1])
 
     def _start_and_goal(self, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        start = joints_at(values["arm"]["start_position"], 0, FINGER_ANGLE)
-        goal = joints_at(values["goal"]["position"], 0, FINGER_ANGLE)
+        start = squared_up_at(values["arm"]["start_position"], FINGER_ANGLE)
+        goal = squared_up_at(values["goal"]["position"], FINGER_ANGLE)
         return arm_qpos(start), arm_qpos(goal)
 
     def _state(self) -> np.ndarray:
         return np.concatenate((self.data.qpos[JOINTS], self._tip), dtype=np.float32)
+
+
+def _cramped(tip: np.ndarray) -> float:
+    """By how many metres a point is inside a margin around the table and the base."""
+    return max(0.0, 0.035 - tip[2], min(0.12 - math.hypot(*tip[:2]), 0.15 - tip[2]))
 
 
 def _far_enough(values: Mapping[str, Any]) -> bool:

@@ -25,12 +25,12 @@ def point(
 
 
 def shared_factors() -> dict[str, spaces.Dict]:
-    """Lengths are in metres, angles in degrees, torques in N m. Damping is a multiplier."""
+    """In metres, degrees and N m. Strength and damping multiply the values in the MJCF."""
     groups: dict[str, dict[str, Any]] = {
         "arm": {
             "start_position": point((0.14, -0.18, 0.09), (0.3, 0.18, 0.18), (0.2, 0.0, 0.14)),
             "color": spaces.RGBBox(init_value=(70, 130, 220)),
-            "strength": scalar(2.0, 4.0, 3.0),
+            "strength": scalar(0.7, 1.3, 1.0),
             "damping": scalar(0.7, 1.4, 1.0),
             "friction": scalar(0.0, 0.2, 0.05),
         },
@@ -43,9 +43,9 @@ def shared_factors() -> dict[str, spaces.Dict]:
             "elevation": scalar(50, 90, 68),
         },
         "camera": {
-            "azimuth": scalar(-25, 25, 0),
-            "elevation": scalar(35, 60, 45),
-            "distance": scalar(0.8, 1.0, 0.85),
+            "azimuth": scalar(-20, 20, 0),
+            "elevation": scalar(35, 55, 45),
+            "distance": scalar(0.85, 1.05, 0.88),
         },
     }
     return {name: spaces.Dict(members) for name, members in groups.items()}
@@ -56,11 +56,11 @@ def build_spec(values: Mapping[str, Any]) -> mujoco.MjSpec:
     spec = mujoco.MjSpec.from_file(str(MJCF))
     for part in ("arm", "gripper", "object", "table", "background"):
         spec.material(part).rgba = [*(values[part]["color"] / 255), 1]
-    spec.material("tile").rgba = [*(0.94 * values["table"]["color"] / 255), 1]
 
     arm = values["arm"]
     for actuator in spec.actuators[:-1]:
-        actuator.forcerange = [-arm["strength"], arm["strength"]]
+        for setting in (actuator.gainprm, actuator.biasprm, actuator.forcerange):
+            setting *= float(arm["strength"])
         joint = spec.joint(actuator.target)
         joint.damping = joint.damping * float(arm["damping"])
         joint.frictionloss = float(arm["friction"])
