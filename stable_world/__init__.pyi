@@ -1,6 +1,7 @@
 from . import data as data
 from . import errors as errors
 from . import policy as policy
+from . import runs as runs
 from . import solver as solver
 from . import spaces as spaces
 from . import stats as stats

@@ -1,0 +1,78 @@
+"""Shuffled batches that depend on the step's number alone, so that a run resumes in mid-epoch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+from stable_world.errors import UsageError, whole_number
+from stable_world.seeding import (
+    derive_seed,
+    preserved_global_generators,
+    seed_global_generators,
+    stream,
+)
+
+
+def step_batches(
+    dataset: Any,
+    batch_size: int,
+    steps: int,
+    *,
+    start: int = 0,
+    seed: int = 0,
+    collate_fn: Callable[[Any], Any] = default_collate,
+    **loader_options: Any,
+) -> DataLoader[Any]:
+    """A loader of the batches for steps ``start`` to ``steps - 1``.
+
+    The dataset is shuffled anew for each epoch, and a batch that reaches an epoch's end goes on
+    into the next. A batch, with the dataset's random augmentations, is the same for any ``start``
+    and ``num_workers``, and leaves the global generators as they were. ``loader_options`` go to
+    ``DataLoader``.
+    """
+    if len(dataset) == 0:
+        raise UsageError("The dataset is empty. Are its clips longer than its episodes?")
+    batches = _Batches(
+        dataset, whole_number("batch_size", batch_size), whole_number("seed", seed, 0), collate_fn
+    )
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=range(whole_number("start", start, 0), whole_number("steps", steps, 0)),
+        collate_fn=_unchanged,
+        # Without one of its own, a loader draws from the global generator each time it starts.
+        generator=torch.Generator(),
+        **loader_options,
+    )
+
+
+class _Batches(Dataset[Any]):
+    def __init__(
+        self, dataset: Any, batch_size: int, seed: int, collate_fn: Callable[[Any], Any]
+    ) -> None:
+        self.dataset, self.batch_size, self.seed = dataset, batch_size, seed
+        self.collate_fn = collate_fn
+        self._epoch, self._order = -1, np.empty(0, np.int64)
+
+    def __getitem__(self, step: int) -> Any:
+        first = step * self.batch_size
+        indices = [self._index(position) for position in range(first, first + self.batch_size)]
+        with preserved_global_generators():
+            seed_global_generators(derive_seed(self.seed, "augmentation", step))
+            if read_many := getattr(self.dataset, "__getitems__", None):
+                return self.collate_fn(read_many(indices))
+            return self.collate_fn([self.dataset[index] for index in indices])
+
+    def _index(self, position: int) -> int:
+        epoch, place = divmod(position, len(self._order) or len(self.dataset))
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._order = stream(self.seed, "order", epoch).permutation(len(self.dataset))
+        return int(self._order[place])
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

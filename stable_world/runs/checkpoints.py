@@ -1,0 +1,114 @@
+"""A run's ``checkpoints`` folder, in which ``last`` is whole whenever the process dies."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from stable_world.errors import UsageError
+from stable_world.files import read_json, sync_folder
+from stable_world.runs.versions import VERSION
+
+_MANIFEST = "checkpoint.json"
+# What a save leaves while it runs. No checkpoint's name starts with a dot.
+_STAGED, _SPARE, _TRASH, _LINK, _REPLACED = ".staged", ".spare", ".trash", ".link", ".replaced-"
+
+
+class Checkpoints:
+    """For one writer at a time. Opening finishes or undoes a save that was cut short."""
+
+    def __init__(self, folder: Path, keep_last: int | None) -> None:
+        self.folder = folder
+        self.last = folder / "last"
+        self.keep_last = keep_last
+        folder.mkdir(parents=True, exist_ok=True)
+        self._tidy()
+
+    def save(self, name: str, step: int, write: Callable[[Path], None]) -> Path:
+        """Have ``write`` fill a folder, then make that the checkpoint ``name``, and the last."""
+        if name.lower() == "last" or not re.fullmatch(r"\w[\w.=+-]*", name):
+            raise UsageError(
+                f"{name!r} cannot name a checkpoint. Use letters, digits and . _ = + -, "
+                "and any name but 'last'."
+            )
+        staged, target = self.folder / _STAGED, self.folder / name
+        try:
+            staged.mkdir()
+            write(staged)
+            (staged / _MANIFEST).write_text(json.dumps({"version": VERSION, "step": step}) + "\n")
+            _sync_tree(staged)
+            if target.exists():
+                self._set_aside(target)
+            staged.rename(target)
+            self._point_last_to(name)
+            self._prune()
+        finally:
+            self._tidy()
+        return target
+
+    def _by_step(self) -> list[Path]:
+        manifests = self.folder.glob(f"[!.]*/{_MANIFEST}")
+        steps = {
+            manifest.parent: read_json(manifest, "checkpoint manifest")["step"]
+            for manifest in manifests
+            if manifest.parent != self.last
+        }
+        return sorted(steps, key=lambda checkpoint: (steps[checkpoint], checkpoint.name))
+
+    def _is_last(self, checkpoint: Path) -> bool:
+        return self.last.resolve() == checkpoint.resolve()
+
+    def _set_aside(self, checkpoint: Path) -> None:
+        # No one call replaces a folder, so `last` rests on a copy while its own is swapped.
+        if self._is_last(checkpoint):
+            _sync_tree(shutil.copytree(checkpoint, self.folder / _SPARE))
+            self._point_last_to(_SPARE)
+        checkpoint.rename(self.folder / f"{_REPLACED}{checkpoint.name}")
+
+    def _point_last_to(self, name: str) -> None:
+        link = self.folder / _LINK
+        link.symlink_to(name, target_is_directory=True)
+        sync_folder(self.folder)
+        if self.last.is_dir() and not self.last.is_symlink():
+            # The run was copied by a tool that follows links.
+            self._remove(self.last)
+        link.replace(self.last)
+        sync_folder(self.folder)
+
+    def _prune(self) -> None:
+        if self.keep_last is not None:
+            numbered = [each for each in self._by_step() if each.name.isdigit()]
+            for checkpoint in numbered[: -self.keep_last]:
+                if not self._is_last(checkpoint):
+                    self._remove(checkpoint)
+
+    def _remove(self, checkpoint: Path) -> None:
+        # Renamed first, so that half a checkpoint never goes by a checkpoint's name.
+        shutil.rmtree(checkpoint.rename(self.folder / _TRASH))
+
+    def _tidy(self) -> None:
+        (self.folder / _LINK).unlink(missing_ok=True)
+        for name in (_TRASH, _STAGED, _SPARE):
+            leftover = self.folder / name
+            if leftover.exists() and not self._is_last(leftover):
+                shutil.rmtree(leftover)
+        for replaced in list(self.folder.glob(f"{_REPLACED}*")):
+            original = self.folder / replaced.name.removeprefix(_REPLACED)
+            if original.exists():
+                self._remove(replaced)
+            else:
+                replaced.rename(original)
+        # After a kill in the first save, or a copy that dropped the link.
+        if not self.last.exists() and (saved := self._by_step()):
+            self._point_last_to(saved[-1].name)
+
+
+def _sync_tree(folder: Path) -> None:
+    for path in (*folder.rglob("*"), folder):
+        if path.is_dir():
+            sync_folder(path)
+        else:
+            with path.open("rb") as file:
+                os.fsync(file.fileno())

@@ -1,0 +1,249 @@
+"""A training run's folder: its checkpoints, metrics and videos."""
+
+import json
+import re
+import secrets
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import filelock
+import torch
+
+from stable_world.errors import NotFoundError, UsageError, unknown_name, warn, whole_number
+from stable_world.files import PathLike, read_json, write_atomically
+from stable_world.runs import metrics, pretrained, training_state
+from stable_world.runs.checkpoints import Checkpoints
+from stable_world.runs.config import plain_config
+from stable_world.runs.tracking import WandbRun, wandb_options
+from stable_world.runs.training_state import Progress
+from stable_world.runs.versions import VERSION, check_version
+from stable_world.seeding import preserved_global_generators
+from stable_world.settings import differences
+
+MODES = ("train", "eval")
+
+
+class Logger:
+    """Keeps a training run in ``log_dir``, so that it can be killed at any moment and resumed.
+
+    ``cfg`` is a mapping, a dataclass or an OmegaConf config, and is saved with each model. With a
+    ``wandb`` section that names a ``project``, the run also goes to Weights & Biases.
+    ``keep_last`` keeps that many numbered checkpoints; named ones, such as "best", always stay.
+    """
+
+    def __init__(self, cfg: Any, log_dir: PathLike, *, keep_last: int | None = None) -> None:
+        self.config = plain_config(cfg)
+        self.log_dir = Path(log_dir).expanduser().resolve()
+        keep_last = None if keep_last is None else whole_number("keep_last", keep_last)
+        options = wandb_options(self.config)
+        self._lock = _lock_folder(self.log_dir)
+        self._closed = False
+        try:
+            run_id = _run_id(self.log_dir)
+            self._checkpoints = Checkpoints(self.log_dir / "checkpoints", keep_last)
+            self._metrics = metrics.MetricsFile(self.log_dir)
+            with preserved_global_generators():
+                self.wandb = (
+                    WandbRun(options, self.config, self.log_dir, run_id) if options else None
+                )
+        except BaseException:
+            self._lock.release()
+            raise
+        self._awaits_resume = self.has_checkpoint
+
+    @property
+    def last_checkpoint(self) -> Path:
+        """The link ``checkpoints/last``."""
+        return self._checkpoints.last
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return self.last_checkpoint.exists()
+
+    def save_checkpoint(
+        self,
+        step: int,
+        model: torch.nn.Module,
+        optimizer: Any,
+        scheduler: Any = None,
+        *,
+        identifier: str | int | None = None,
+        interaction_step: int | None = None,
+        normalization: Mapping[str, Any] | None = None,
+        extra: Mapping[str, Any] | None = None,
+    ) -> Path:
+        """Save ``checkpoints/<identifier>`` in one step, make it the last, and return its path.
+
+        ``step`` is the number of updates done, and the default identifier. ``optimizer`` and
+        ``scheduler`` are one object, a dict of them, or None. ``normalization`` is a policy's
+        ``process``. ``extra`` holds objects with a ``state_dict``, torch or NumPy generators, and
+        plain values. The global generators are always saved.
+        """
+        self._check_writable(trains=True)
+        step = whole_number("step", step, 0)
+        if interaction_step is not None:
+            interaction_step = whole_number("interaction_step", interaction_step, 0)
+        name = f"{step:06d}" if identifier is None else str(identifier)
+
+        def write(folder: Path) -> None:
+            pretrained.save_pretrained(
+                folder / pretrained.FOLDER, model, self.config, normalization
+            )
+            training_state.save(
+                folder / training_state.FILE,
+                optimizer,
+                scheduler,
+                extra or {},
+                step=step,
+                interaction_step=interaction_step,
+                metric_rows=self._metrics.count,
+            )
+
+        self._metrics.sync()
+        checkpoint = self._checkpoints.save(name, step, write)
+        if self.wandb:
+            with preserved_global_generators():
+                self.wandb.log_model(checkpoint / pretrained.FOLDER, name, step)
+        return checkpoint
+
+    def load_last_training_state(
+        self,
+        model: torch.nn.Module,
+        optimizer: Any,
+        scheduler: Any = None,
+        *,
+        extra: Mapping[str, Any] | None = None,
+    ) -> Progress:
+        """Restore the objects that were saved, and the global generators, from the last checkpoint.
+
+        Call it once everything is built, just before the loop. Metrics logged for later steps are
+        set aside. The result has ``step``, ``interaction_step``, and the plain values as ``extra``.
+        """
+        self._check_writable(trains=False)
+        if not self.has_checkpoint:
+            raise NotFoundError(
+                f"There is no checkpoint in {self.log_dir}. Ask logger.has_checkpoint first."
+            )
+        state = training_state.read(self.last_checkpoint / training_state.FILE)
+        pairs = training_state.match(state, optimizer, scheduler, extra or {})
+        saved = pretrained.load_pretrained(self.last_checkpoint, model)
+        if changes := differences(saved.config, self.config):
+            warn(
+                f"The run in {self.log_dir} resumes with another config ({'; '.join(changes)}). "
+                "The optimizer and the scheduler keep their saved settings."
+            )
+        progress = training_state.restore(state, pairs)
+        self._metrics.rewind(state["metric_rows"], progress.step)
+        self._awaits_resume = False
+        return progress
+
+    def log_dict(
+        self,
+        values: Mapping[str, Any],
+        step: int | None = None,
+        mode: str = "train",
+        custom_step_key: str | None = None,
+    ) -> None:
+        """Log numbers, strings, one-element tensors, dicts of them, or an ``EvalResult``.
+
+        ``custom_step_key`` names the entry to plot the others against, such as a count of env
+        steps. ``step`` may then be left out.
+        """
+        entries = metrics.scalars(values)
+        if custom_step_key is not None:
+            if custom_step_key not in entries:
+                raise unknown_name("custom_step_key", custom_step_key, entries)
+            if not isinstance(count := entries[custom_step_key], int | float):
+                raise UsageError(f"The step {custom_step_key!r} must be a number, not {count!r}.")
+        row = self._start_row(mode, step, needs_step=custom_step_key is None)
+        for key in row.keys() & entries.keys():
+            if row[key] != entries[key]:
+                raise UsageError(
+                    f"The entry {key!r} is {entries[key]!r}, but this row's {key} is {row[key]!r}. "
+                    "Log it under another name."
+                )
+        row |= entries
+        self._metrics.append(row, custom_step_key or "step")
+        if self.wandb:
+            self.wandb.log(row, custom_step_key or "step")
+
+    def log_video(
+        self, video_path: PathLike, step: int, mode: str = "eval", *, name: str | None = None
+    ) -> Path:
+        """Copy an mp4 or GIF file to ``videos/`` and log it, by default under the file's name."""
+        row = self._start_row(mode, step, needs_step=True)
+        source = Path(video_path).expanduser()
+        if not source.is_file():
+            raise NotFoundError(f"There is no video file at {source}.")
+        if source.suffix.lower() not in (".mp4", ".gif"):
+            raise UsageError(f"{source} is not an .mp4 or .gif file, as World.record_video writes.")
+        label = re.sub(r"[^\w.-]", "_", name or source.stem)
+        copy = self.log_dir / "videos" / f"{mode}_{step:06d}_{label}{source.suffix.lower()}"
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, copy)
+        key = f"video/{label}"
+        self._metrics.append({**row, key: copy.relative_to(self.log_dir).as_posix()}, "step")
+        if self.wandb:
+            with preserved_global_generators():
+                self.wandb.log_video(row, key, copy)
+        return copy
+
+    def close(self, *, failed: bool = False) -> None:
+        """Finish the W&B run, and free the folder for another process."""
+        if not self._closed:
+            self._closed = True
+            self._lock.release()
+            if self.wandb:
+                self.wandb.finish(failed)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close(failed=error is not None)
+
+    def _start_row(self, mode: str, step: int | None, needs_step: bool) -> metrics.Row:
+        if mode not in MODES:
+            raise unknown_name("mode", mode, MODES)
+        self._check_writable(trains=mode == "train")
+        if step is None and not needs_step:
+            return {"mode": mode}
+        return {"mode": mode, "step": whole_number("step", step, 0)}
+
+    def _check_writable(self, trains: bool) -> None:
+        if self._closed:
+            raise UsageError(f"The Logger of {self.log_dir} is closed. Make a new one.")
+        if trains and self._awaits_resume:
+            raise UsageError(
+                f"{self.log_dir} holds the checkpoints of an earlier run. Call "
+                "load_last_training_state to continue it, or give a new run another folder."
+            )
+
+
+def _lock_folder(log_dir: Path) -> filelock.BaseFileLock:
+    log_dir.mkdir(parents=True, exist_ok=True)
+    # One lock per process, so that running a notebook's cell again is not refused.
+    lock = filelock.FileLock(log_dir / ".lock", thread_local=False, is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise UsageError(
+            f"Another process is logging to {log_dir}. Give this run another folder; in "
+            "distributed training, make the Logger on one rank only."
+        ) from None
+    return lock
+
+
+def _run_id(log_dir: Path) -> str:
+    """The run's lasting name, kept in ``run.json`` with the version of the folder's layout."""
+    path = log_dir / "run.json"
+    if not path.exists():
+        write_atomically(path, json.dumps({"version": VERSION, "id": secrets.token_hex(6)}) + "\n")
+    run = read_json(path, "run description")
+    check_version(run.get("version"), path)
+    return str(run["id"])

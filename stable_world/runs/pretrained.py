@@ -1,0 +1,169 @@
+"""A ``pretrained_model`` folder: what running a model takes, and nothing of how it was trained."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+
+from stable_world import data
+from stable_world.errors import NotFoundError, UsageError
+from stable_world.files import PathLike, read_json
+from stable_world.runs.config import plain_config
+from stable_world.runs.versions import VERSION, check_version
+
+FOLDER = "pretrained_model"
+WEIGHTS = "model.safetensors"
+CONFIG = "config.json"
+NORMALIZATION = "normalization.safetensors"
+_VERSION_KEY = "stable_world_version"
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """The content of a ``pretrained_model`` folder. ``normalizers`` serves as ``process``."""
+
+    folder: Path
+    config: dict[str, Any]
+    weights: dict[str, torch.Tensor]
+    normalizers: dict[str, Any]
+
+    def load_into(self, model: torch.nn.Module) -> torch.nn.Module:
+        """Copy the weights into ``model`` and return it. One that does not fit is left as it is."""
+        bare = _unwrapped(model)
+        wanted = bare.state_dict()
+        faults = [f"{name} is not in the model" for name in self.weights if name not in wanted]
+        for name, tensor in wanted.items():
+            if name not in self.weights:
+                faults.append(f"{name} is not in the file")
+            elif (
+                not torch.nn.parameter.is_lazy(tensor) and tensor.shape != self.weights[name].shape
+            ):
+                saved, own = tuple(self.weights[name].shape), tuple(tensor.shape)
+                faults.append(f"{name} is {saved} in the file and {own} in the model")
+        if faults:
+            more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
+            raise UsageError(
+                f"The weights in {self.folder} do not fit this {type(bare).__name__}: "
+                f"{'; '.join(faults[:5])}{more}. Build the model from the {CONFIG} beside them."
+            )
+        bare.load_state_dict(self.weights)
+        return model
+
+
+def save_pretrained(
+    folder: PathLike,
+    model: torch.nn.Module,
+    cfg: Any,
+    normalization: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write a ``pretrained_model`` folder. ``Logger.save_checkpoint`` does so atomically.
+
+    ``normalization`` maps a column to an object with ``mean`` and ``std``, or to a fitted
+    scikit-learn ``StandardScaler``.
+    """
+    config, weights = plain_config(cfg), _weights(model)
+    statistics = {
+        f"{column}.{name}": torch.from_numpy(values)
+        for column, scaler in (normalization or {}).items()
+        for name, values in _statistics(column, scaler).items()
+    }
+    target = Path(folder).expanduser()
+    target.mkdir(parents=True, exist_ok=True)
+    (target / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+    metadata = {"format": "pt", _VERSION_KEY: str(VERSION)}
+    for name, tensors in ((WEIGHTS, weights), (NORMALIZATION, statistics)):
+        safetensors.torch.save_file(tensors, target / name, metadata)
+        # safetensors leaves its files private, which locks out the rest of a shared project.
+        shutil.copymode(target / CONFIG, target / name)
+    return target
+
+
+def load_pretrained(path: PathLike, model: torch.nn.Module | None = None) -> Pretrained:
+    """Read a ``pretrained_model`` folder, a checkpoint's, or that of a run's last checkpoint.
+
+    The weights are copied into ``model``, if one is given.
+    """
+    given = Path(path).expanduser()
+    places = (given, given / FOLDER, given / "checkpoints" / "last" / FOLDER)
+    # Resolved once, so that a run that saves meanwhile cannot give us files of two checkpoints.
+    folder = next((place.resolve() for place in places if (place / WEIGHTS).is_file()), None)
+    if folder is None:
+        raise NotFoundError(
+            f"There is no {WEIGHTS} at {given}. Give a run's folder, one of its checkpoints, or a "
+            f"{FOLDER} folder."
+        )
+    statistics = _read_tensors(folder / NORMALIZATION)
+    columns = [key.removesuffix(".mean") for key in statistics if key.endswith(".mean")]
+    pretrained = Pretrained(
+        folder,
+        read_json(folder / CONFIG, "model config"),
+        _read_tensors(folder / WEIGHTS),
+        {
+            column: data.Normalizer(*(statistics[f"{column}.{s}"].numpy() for s in ("mean", "std")))
+            for column in columns
+        },
+    )
+    if model is not None:
+        pretrained.load_into(model)
+    return pretrained
+
+
+def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
+    """The model inside ``torch.compile`` and data parallelism, which prefix its names."""
+    if not isinstance(model, torch.nn.Module):
+        raise UsageError(
+            f"The model must be a torch.nn.Module, not a {type(model).__name__}. "
+            "Put several networks in a torch.nn.ModuleDict."
+        )
+    if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    compiled = getattr(model, "_orig_mod", None)
+    return model if compiled is None else _unwrapped(compiled)
+
+
+def _weights(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    weights, storages = {}, set()
+    for name, value in _unwrapped(model).state_dict().items():
+        if not isinstance(value, torch.Tensor):
+            raise UsageError(
+                f"The model's state {name!r} is a {type(value).__name__}, and {WEIGHTS} holds "
+                "tensors only. Make it a buffer, or save it with `extra`."
+            )
+        # safetensors refuses tied weights. A copy for each name keeps the file a state dict.
+        tensor = value.cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        weights[name] = tensor.clone() if storage in storages else tensor
+        storages.add(storage)
+    return weights
+
+
+def _statistics(column: str, scaler: Any) -> dict[str, np.ndarray]:
+    if hasattr(scaler, "with_mean") and hasattr(scaler, "n_features_in_"):
+        mean = scaler.mean_ if scaler.with_mean else np.zeros(scaler.n_features_in_)
+        std = scaler.scale_ if scaler.with_std else np.ones(scaler.n_features_in_)
+    else:
+        mean, std = getattr(scaler, "mean", None), getattr(scaler, "std", None)
+    if any(values is None or callable(values) for values in (mean, std)):
+        raise UsageError(
+            f"The normalization of {column!r} is a {type(scaler).__name__}, with no mean and std "
+            "to save. Give a sw.data.Normalizer or a fitted StandardScaler."
+        )
+    return {"mean": np.asarray(mean).copy(), "std": np.asarray(std).copy()}
+
+
+def _read_tensors(path: Path) -> dict[str, torch.Tensor]:
+    if not path.is_file():
+        raise NotFoundError(f"{path} is missing. Copy the whole {FOLDER} folder.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            check_version((file.metadata() or {}).get(_VERSION_KEY, VERSION), path)
+            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise UsageError(f"{path} is damaged ({error}). Use another checkpoint.") from error

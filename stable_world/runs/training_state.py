@@ -1,0 +1,192 @@
+"""``training_state.pth``: all that a run needs, beside its weights, to go on as if unbroken."""
+
+import pickle
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stable_world.errors import NotFoundError, UsageError, warn
+from stable_world.runs.versions import VERSION, check_version
+
+FILE = "training_state.pth"
+_NUMPY = "__numpy__"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a checkpoint was saved. ``extra`` holds the plain values that were saved with it."""
+
+    step: int
+    interaction_step: int | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+def save(
+    path: Path, optimizer: Any, scheduler: Any, extra: Mapping[str, Any], **counters: int | None
+) -> None:
+    state = {
+        "version": VERSION,
+        **counters,
+        "optimizer": _states(_named(optimizer)),
+        "scheduler": _states(_named(scheduler)),
+        "extra objects": _states({k: v for k, v in extra.items() if _is_stateful(v)}),
+        "extra values": {k: v for k, v in extra.items() if not _is_stateful(v)},
+        "generators": {
+            "python": random.getstate(),
+            "numpy": np.random.get_state(legacy=False),
+            "torch": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
+        },
+    }
+    torch.save(_encode(state, "state"), path)
+
+
+def read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise NotFoundError(f"{path} is missing, so this checkpoint cannot be resumed.")
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
+        raise UsageError(
+            f"{path} is damaged, or holds objects that would run code when loaded. "
+            "Point checkpoints/last to another checkpoint."
+        ) from error
+    check_version(state.get("version") if isinstance(state, dict) else None, path)
+    return _decode(state)
+
+
+def match(
+    state: Mapping[str, Any], optimizer: Any, scheduler: Any, extra: Mapping[str, Any]
+) -> list[tuple[Any, Any]]:
+    """Pair each object with its saved state. Nothing is changed, so a mismatch does no harm."""
+    given = {
+        "optimizer": _named(optimizer),
+        "scheduler": _named(scheduler),
+        "extra objects": {name: each for name, each in extra.items() if _is_stateful(each)},
+    }
+    for kind, objects in given.items():
+        if set(objects) != set(state[kind]):
+            raise UsageError(
+                f"The checkpoint was saved with {_describe(kind, state[kind])}, but is being "
+                f"loaded with {_describe(kind, objects)}. Pass what save_checkpoint was given."
+            )
+    for name, each in given["optimizer"].items():
+        saved, own = (
+            [len(group["params"]) for group in groups]
+            for groups in (state["optimizer"][name]["param_groups"], each.param_groups)
+        )
+        if saved != own:
+            raise UsageError(
+                f"The saved {_describe('optimizer', [name])} has groups of {saved} parameters, and "
+                f"the one given has {own}. Build it as the saved run did."
+            )
+    return [(each, state[kind][name]) for kind in given for name, each in given[kind].items()]
+
+
+def restore(state: Mapping[str, Any], pairs: list[tuple[Any, Any]]) -> Progress:
+    for each, saved in pairs:
+        if isinstance(each, torch.Generator):
+            each.set_state(saved)
+        elif isinstance(each, np.random.Generator):
+            each.bit_generator.state = saved
+        else:
+            each.load_state_dict(saved)
+    generators = state["generators"]
+    random.setstate(generators["python"])
+    np.random.set_state(generators["numpy"])
+    torch.set_rng_state(generators["torch"])
+    devices = torch.cuda.device_count()
+    if len(generators["cuda"]) > devices:
+        warn(
+            f"The run was saved with {len(generators['cuda'])} CUDA devices and resumes with "
+            f"{devices}, so its random numbers may differ from those of an unbroken run."
+        )
+    torch.cuda.set_rng_state_all(generators["cuda"][:devices])
+    return Progress(state["step"], state["interaction_step"], state["extra values"])
+
+
+def _named(objects: Any) -> dict[str, Any]:
+    """None, one object or a mapping of them, as a mapping. A lone object has the empty name."""
+    named = dict(objects) if isinstance(objects, Mapping) else {"": objects}
+    named = {name: each for name, each in named.items() if each is not None}
+    for each in named.values():
+        if not _is_stateful(each):
+            raise UsageError(
+                "Expected an optimizer or a scheduler, or a dict of them by name, not a "
+                f"{type(each).__name__}."
+            )
+    return named
+
+
+def _describe(kind: str, names: Any) -> str:
+    if not names:
+        return f"no {kind}"
+    return f"one {kind}" if list(names) == [""] else f"the {kind} names {sorted(names)}"
+
+
+def _is_stateful(value: Any) -> bool:
+    return isinstance(value, torch.Generator | np.random.Generator) or hasattr(value, "state_dict")
+
+
+def _states(objects: Mapping[str, Any]) -> dict[str, Any]:
+    states: dict[str, Any] = {}
+    for name, each in objects.items():
+        if isinstance(each, torch.Generator):
+            states[name] = each.get_state()
+        elif isinstance(each, np.random.Generator):
+            states[name] = each.bit_generator.state
+        else:
+            states[name] = each.state_dict()
+    return states
+
+
+def _encode(value: Any, where: str) -> Any:
+    """``value`` in the types that ``torch.load(weights_only=True)`` accepts.
+
+    Anything else is refused now, rather than on the day of the resume.
+    """
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OV":
+        content = torch.from_numpy(np.array(value, order="C").reshape(-1).view(np.uint8))
+        shape = None if isinstance(value, np.generic) else value.shape
+        return {_NUMPY: value.dtype.str, "shape": shape, "bytes": content}
+    if value is None or type(value) in (bool, int, float, complex, str, bytes):
+        return value
+    if isinstance(value, torch.Tensor | torch.dtype | torch.device):
+        return value
+    if isinstance(value, Mapping):
+        items = {_key(key): _encode(item, f"{where}[{key!r}]") for key, item in value.items()}
+        return _like(value, items)
+    # Not only lists: an optimizer built from a Hydra config keeps its betas in a ListConfig.
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        entries = [_encode(item, f"{where}[{index}]") for index, item in enumerate(value)]
+        return tuple(entries) if isinstance(value, tuple) else entries
+    raise UsageError(
+        f"{where} is a {type(value).__name__}, which could only be loaded by running code from the "
+        "file. Save tensors, arrays, numbers, strings, or lists and dicts of them."
+    )
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, dict) and _NUMPY in value:
+        array = value["bytes"].numpy().view(value[_NUMPY])
+        return array[0] if value["shape"] is None else array.reshape(value["shape"])
+    if isinstance(value, dict):
+        return _like(value, {key: _decode(item) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return type(value)(_decode(item) for item in value)
+    return value
+
+
+def _key(key: Any) -> Any:
+    return key.item() if isinstance(key, np.generic) else _encode(key, f"The key {key!r}")
+
+
+def _like(original: Mapping[Any, Any], items: dict[Any, Any]) -> dict[Any, Any]:
+    # MultiStepLR keeps its milestones in a Counter, and calls its methods.
+    return Counter(items) if isinstance(original, Counter) else items

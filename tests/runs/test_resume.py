@@ -1,0 +1,162 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from omegaconf import OmegaConf
+from torch import nn
+
+import stable_world as sw
+from stable_world.errors import NotFoundError, StableWorldWarning, UsageError
+from tests.runs import trainer
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    trainer.train(folder)
+    rows = sw.runs.read_metrics(folder)
+    assert len({row["loss"] for row in rows if row["mode"] == "train"}) == trainer.STEPS
+    return rows
+
+
+def parts():
+    model = nn.Linear(2, 2)
+    optimizer = torch.optim.Adam(model.parameters())
+    return model, optimizer, torch.optim.lr_scheduler.MultiStepLR(optimizer, [1, 3])
+
+
+def test_a_run_killed_in_mid_epoch_resumes_to_the_same_losses(tmp_path, unbroken):
+    killed = subprocess.run([sys.executable, trainer.__file__, tmp_path, "13"])
+    assert killed.returncode == -signal.SIGKILL
+    assert sw.runs.read_metrics(tmp_path)[-1]["step"] == 13
+    # Another seed, so that only what the checkpoint restores can make the runs agree.
+    trainer.train(tmp_path, seed=99)
+    assert sw.runs.read_metrics(tmp_path) == unbroken
+
+
+@pytest.mark.parametrize("stops", [[3], [5], [7, 9, 16], [24]])
+def test_any_stop_gives_the_metrics_of_an_unbroken_run(tmp_path, unbroken, stops):
+    for stop in stops:
+        with pytest.raises(SystemExit):
+            trainer.train(tmp_path, stop_after=stop)
+    trainer.train(tmp_path)
+    assert sw.runs.read_metrics(tmp_path) == unbroken
+
+
+def test_a_moved_run_resumes_with_another_number_of_workers(tmp_path, unbroken):
+    with pytest.raises(SystemExit):
+        trainer.train(tmp_path / "here", stop_after=12)
+    moved = (tmp_path / "here").rename(tmp_path / "thére now")
+    trainer.train(moved, num_workers=1, seed=99)
+    assert sw.runs.read_metrics(moved) == unbroken
+
+
+def test_batches_go_through_every_item_once_an_epoch():
+    seen = torch.cat(list(sw.runs.step_batches(range(10), 4, steps=5))).tolist()
+    assert sorted(seen[:10]) == sorted(seen[10:]) == list(range(10))
+    assert seen[:10] != seen[10:]
+    with pytest.raises(UsageError, match="empty"):
+        sw.runs.step_batches([], 4, steps=5)
+
+
+def test_counters_and_extra_state_come_back(tmp_path):
+    generator = torch.Generator().manual_seed(1)
+    values = {"position": 2**70, "order": np.arange(6).reshape(2, 3), "best": np.float32(0.1)}
+    sw.Logger({}, tmp_path).save_checkpoint(
+        np.int64(7), *parts(), interaction_step=350, extra={**values, "noise": generator}
+    )
+    other, (model, optimizer, scheduler) = torch.Generator(), parts()
+    progress = sw.Logger({}, tmp_path).load_last_training_state(
+        model, optimizer, scheduler, extra={"noise": other}
+    )
+    assert (progress.step, progress.interaction_step) == (7, 350)
+    np.testing.assert_equal(progress.extra, values)
+    assert type(progress.extra["best"]) is np.float32
+    assert torch.rand(1, generator=other) == torch.rand(1, generator=generator)
+    assert list(scheduler.milestones.elements()) == [1, 3]
+
+
+def test_an_optimizer_built_from_an_omegaconf_config_resumes(tmp_path):
+    model, cfg = nn.Linear(2, 2), OmegaConf.create({"betas": [0.5, 0.6]})
+    optimizer = torch.optim.Adam(model.parameters())
+    optimizer.param_groups[0]["betas"] = cfg.betas
+    sw.Logger(cfg, tmp_path).save_checkpoint(1, model, optimizer)
+    fresh = torch.optim.Adam(model.parameters())
+    sw.Logger(cfg, tmp_path).load_last_training_state(model, fresh)
+    assert list(fresh.param_groups[0]["betas"]) == [0.5, 0.6]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"scheduler": None}, "saved with one scheduler, but is being loaded with no scheduler"),
+        ({"optimizer": {"critic": parts()[1]}}, r"\['actor'\].*\['critic'\]"),
+        ({"optimizer": parts()[1]}, r"\['actor'\].*one optimizer"),
+        ({"optimizer": {"actor": torch.optim.SGD([torch.zeros(1)])}}, r"\[2\] param.*\[1\]"),
+        ({"extra": {"ema": nn.Linear(1, 1)}}, r"no extra objects.*\['ema'\]"),
+        ({"model": nn.Linear(2, 3)}, r"weight is \(2, 2\) in the file and \(3, 2\) in the model"),
+    ],
+)
+def test_other_objects_than_were_saved_are_refused_and_left_alone(tmp_path, change, message):
+    model, optimizer, scheduler = parts()
+    sw.Logger({}, tmp_path).save_checkpoint(1, model, {"actor": optimizer}, scheduler)
+    given = {
+        "model": parts()[0],
+        "optimizer": {"actor": optimizer},
+        "scheduler": scheduler,
+    } | change
+    before = given["model"].weight.clone()
+    with pytest.raises(UsageError, match=message):
+        sw.Logger({}, tmp_path).load_last_training_state(**given)
+    assert torch.equal(given["model"].weight, before)
+
+
+def test_a_scheduler_that_was_never_saved_is_refused(tmp_path):
+    sw.Logger({}, tmp_path).save_checkpoint(1, *parts()[:2])
+    with pytest.raises(UsageError, match="saved with no scheduler"):
+        sw.Logger({}, tmp_path).load_last_training_state(*parts())
+
+
+def test_resuming_without_a_checkpoint_says_so(tmp_path):
+    with pytest.raises(NotFoundError, match="has_checkpoint"):
+        sw.Logger({}, tmp_path).load_last_training_state(*parts())
+
+
+def test_a_changed_config_is_named(tmp_path):
+    sw.Logger({"optim": {"lr": 0.1}}, tmp_path).save_checkpoint(1, *parts())
+    with pytest.warns(StableWorldWarning, match=r"optim\.lr was 0\.1, and is now 0\.2"):
+        sw.Logger({"optim": {"lr": 0.2}}, tmp_path).load_last_training_state(*parts())
+
+
+def test_a_new_run_cannot_train_over_an_old_one_but_can_score_it(tmp_path):
+    sw.Logger({}, tmp_path).save_checkpoint(9, *parts())
+    logger = sw.Logger({}, tmp_path)
+    with pytest.raises(UsageError, match="earlier run"):
+        logger.log_dict({"loss": 1}, 1)
+    with pytest.raises(UsageError, match="earlier run"):
+        logger.save_checkpoint(1, *parts())
+    logger.log_dict({"score": 1}, 9, mode="eval")
+    assert len(sw.runs.read_metrics(tmp_path)) == 1
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_no_code_in_a_training_state_runs(tmp_path):
+    state = sw.Logger({}, tmp_path).save_checkpoint(1, *parts()) / "training_state.pth"
+    whole = state.read_bytes()
+    torch.save({"version": 1, "step": Payload(tmp_path / "ran")}, state)
+    for content in (state.read_bytes(), whole[: len(whole) // 2], b""):
+        state.write_bytes(content)
+        with pytest.raises(UsageError, match=r"training_state\.pth is damaged"):
+            sw.Logger({}, tmp_path).load_last_training_state(*parts())
+    assert not (tmp_path / "ran").exists()
