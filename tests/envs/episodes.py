@@ -29,7 +29,9 @@ def success_rate(env, act, episodes, options=None):
         env.reset(seed=seed, options=options)
         return succeeds(env, act)
 
-    return 100 * np.mean([episode(seed) for seed in range(episodes)])
+    rate = 100 * np.mean([episode(seed) for seed in range(episodes)])
+    print(f"{rate:g}% of {episodes} episodes")
+    return rate
 
 
 def noisy_expert(env, deviation):

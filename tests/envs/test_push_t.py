@@ -36,15 +36,15 @@ def push_down(env, x, steps, **pins):
 
 
 @pytest.mark.parametrize("options", [None, ALL])
-def test_the_expert_succeeds(env, options):
+def test_the_experts_success_rate(env, options):
     assert success_rate(env, env.expert_action, 200, options) >= 98
 
 
-def test_the_expert_recovers_from_noise(env):
-    assert success_rate(env, noisy_expert(env, 0.3), 50, ALL) >= 90
+def test_the_experts_success_rate_under_noise(env):
+    assert success_rate(env, noisy_expert(env, 0.3), 200, ALL) >= 90
 
 
-def test_a_random_policy_fails(env):
+def test_a_random_policys_success_rate(env):
     assert success_rate(env, random_policy(env), 200) < 10
 
 

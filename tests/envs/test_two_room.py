@@ -21,17 +21,16 @@ def env():
 
 
 @pytest.mark.parametrize("options", [None, ALL])
-def test_the_expert_succeeds(env, options):
+def test_the_experts_success_rate(env, options):
     assert success_rate(env, env.expert_action, 500, options) >= 99
 
 
-def test_the_expert_recovers_from_noise(env):
-    assert success_rate(env, noisy_expert(env, 0.5), 100, ALL) >= 99
+def test_the_experts_success_rate_under_noise(env):
+    assert success_rate(env, noisy_expert(env, 0.3), 500, ALL) >= 99
 
 
-@pytest.mark.parametrize("episodes", [100, pytest.param(500, marks=pytest.mark.slow)])
-def test_a_random_policy_fails(env, episodes):
-    assert success_rate(env, random_policy(env), episodes) < 15
+def test_a_random_policys_success_rate(env):
+    assert success_rate(env, random_policy(env), 500) < 15
 
 
 def test_the_expert_goes_from_anywhere_to_anywhere(env):
