@@ -75,8 +75,8 @@ class GoalEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         self.image_shape = whole_number("height", height), whole_number("width", width)
         self._draws_goal = image_shape is not None
 
-    def set_goal_row(self, goal_row: Mapping[str, Any]) -> None:
-        """Aim for the state in one row of a dataset recorded on this env."""
+    def set_goal_row(self, goal_row: Mapping[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+        """Aim for the state in a dataset row of this env. Gives the new observation and info."""
         state = np.array(goal_row.get("state", ()), dtype=self.goal_state.dtype)
         if state.shape != self.goal_state.shape or not np.isfinite(state).all():
             raise UsageError(
@@ -86,6 +86,7 @@ class GoalEnv(gym.Env[np.ndarray, np.ndarray], ABC):
             )
         self.goal_state = state
         self._goal_image = None
+        return self._observe()
 
     def row_reaches_goal(self, row: Mapping[str, Any], goal_row: Mapping[str, Any]) -> bool:
         """Whether one dataset row would count as a success if the other were the goal."""

@@ -1,0 +1,5 @@
+"""Datasets: the file format, its transactional writer and its readers."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,224 @@
+"""Collects the rows of one episode into columns, compressing frames as they arrive."""
+
+import io
+import math
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import numpy as np
+import zstandard
+
+from stable_world.data.schema import (
+    FRAME_SIZE,
+    TEXT,
+    ZSTD_LEVEL,
+    ColumnType,
+    UnstorableKeyError,
+    exactly,
+)
+from stable_world.episode import Row, is_action, padded_action
+
+MEMORY_BUDGET = 32 * 2**20
+_per_thread = threading.local()
+
+
+def compress(frame: np.ndarray) -> bytes:
+    """One zstd frame that states its content size, as HDF5's filter needs."""
+    if not hasattr(_per_thread, "compressor"):
+        _per_thread.compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL)
+    return _per_thread.compressor.compress(np.ascontiguousarray(frame).data)
+
+
+class Spool:
+    """Compressed frames, in memory up to a budget and in a temporary file past it."""
+
+    def __init__(self, budget: float = MEMORY_BUDGET) -> None:
+        self._file: IO[bytes] = io.BytesIO()
+        self._budget = budget
+        self.size = 0
+
+    def add(self, data: bytes) -> tuple[int, int]:
+        if self.size + len(data) > self._budget:
+            assert isinstance(self._file, io.BytesIO)
+            spilled = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the spool)
+            spilled.write(self._file.getbuffer())
+            self._file, self._budget = spilled, math.inf
+        self._file.write(data)
+        self.size += len(data)
+        return self.size - len(data), len(data)
+
+    def get(self, offset: int, size: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(size)
+
+    def __getstate__(self) -> bytes:
+        return self.get(0, self.size)
+
+    def __setstate__(self, data: bytes) -> None:
+        self._file, self._budget, self.size = io.BytesIO(data), math.inf, len(data)
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+@dataclass
+class EpisodeColumn:
+    """One key's values in one episode."""
+
+    kind: ColumnType
+    #: The steps that have the key.
+    steps: Sequence[int]
+    #: For those steps, an array of values; or for frames, each one's place in the spool and dtype.
+    values: Any
+
+
+@dataclass
+class Episode:
+    """A finished episode, ready to be written."""
+
+    seed: int | None
+    rows: int
+    columns: dict[str, EpisodeColumn]
+    spool: Spool = field(default_factory=Spool)
+
+    @property
+    def nbytes(self) -> int:
+        small = (c.values.nbytes for c in self.columns.values() if not c.kind.is_frame)
+        return self.spool.size + sum(small)
+
+    def chunks(self, key: str, kind: ColumnType) -> Iterator[tuple[int, bytes]]:
+        """The step and compressed bytes of each of a column's frames, in the dtype of ``kind``."""
+        column = self.columns[key]
+        last, data = None, b""
+        for step, frame in zip(column.steps, column.values, strict=True):
+            if frame is not last:
+                last = offset, size, dtype = frame
+                data = self.spool.get(offset, size)
+                if dtype != kind.dtype:
+                    values = np.frombuffer(zstandard.decompress(data), dtype)
+                    data = compress(exactly(values, kind.dtype, key))
+            yield step, data
+
+
+class EpisodeBuffer:
+    """Takes an episode's rows in order. It keeps their small values, which must not change."""
+
+    def __init__(self, skip_keys: Sequence[str] = (), budget: float = MEMORY_BUDGET) -> None:
+        self._skipped = frozenset(skip_keys)
+        self._skipped_prefixes = ("_", *(f"{key}." for key in skip_keys))
+        self._spool = Spool(budget)
+        self._rows: list[Row] = []
+        self._frames: dict[str, EpisodeColumn] = {}
+        self._last_frames: dict[str, np.ndarray] = {}
+
+    def add(self, row: Row) -> None:
+        """Add a step. As in infos, its action is the one that led to it; the first has none."""
+        if not self._rows:
+            row = {key: value for key, value in row.items() if not is_action(key)}
+        kept = dict(row)
+        for key, value in row.items():
+            if (
+                type(value) is np.ndarray
+                and value.size >= FRAME_SIZE
+                and value.dtype.kind in "biufc"
+            ):
+                del kept[key]
+                if self._wanted(key):
+                    self._add_frame(key, value, len(self._rows))
+        self._rows.append(kept)
+
+    def finish(self, seed: int | None) -> Episode:
+        """The episode, with each action moved to the row that it was taken from."""
+        rows = self._rows
+        keys: Row = {}
+        for row in rows:
+            keys.update(row)
+        columns = {}
+        for key in filter(self._wanted, keys):
+            steps: Sequence[int] = range(len(rows))
+            try:
+                values = [row[key] for row in rows]
+            except KeyError:
+                steps = [step for step in steps if key in rows[step]]
+                values = [rows[step][key] for step in steps]
+            array = _to_column(key, values)
+            columns[key] = EpisodeColumn(ColumnType(array.dtype, array.shape[1:]), steps, array)
+            if key in self._frames:
+                self._frames[key].kind.widened(columns[key].kind, key)
+        columns.update(self._frames)
+        for key, column in columns.items():
+            if is_action(key):
+                column.steps = [step - 1 for step in column.steps]
+                self._pad(key, column)
+        return Episode(seed, len(rows), columns, self._spool)
+
+    def _wanted(self, key: str) -> bool:
+        return key not in self._skipped and not key.startswith(self._skipped_prefixes)
+
+    def _add_frame(self, key: str, frame: np.ndarray, step: int) -> None:
+        column = self._frames.get(key)
+        if column is None:
+            column = self._frames[key] = EpisodeColumn(ColumnType(frame.dtype, frame.shape), [], [])
+        elif frame.dtype != column.kind.dtype or frame.shape != column.kind.shape:
+            column.kind = column.kind.widened(ColumnType(frame.dtype, frame.shape), key)
+        if frame is self._last_frames.get(key):
+            column.values.append(column.values[-1])
+        else:
+            column.values.append((*self._spool.add(compress(frame)), frame.dtype))
+            self._last_frames[key] = frame
+        column.steps.append(step)  # type: ignore[attr-defined]
+
+    def _pad(self, key: str, column: EpisodeColumn) -> None:
+        kind, last = column.kind, len(self._rows) - 1
+        padding = np.full(kind.shape, padded_action(kind.dtype), kind.dtype)
+        if kind.is_frame:
+            self._add_frame(key, padding, last)
+        else:
+            column.steps = [*column.steps, last]
+            column.values = np.concatenate([column.values, padding[None]])
+
+
+def _to_column(key: str, values: list[Any]) -> np.ndarray:
+    """The values of one key as one array, with nothing changed."""
+    types = set(map(type, values))
+    if all(issubclass(each, str) for each in types):
+        return _text(key, np.array(values, dtype=object))
+    if types == {np.ndarray} and len({(value.dtype, value.shape) for value in values}) == 1:
+        uniform = np.array(values)
+    else:
+        uniform = np.array(values) if types in ({bool}, {int}, {float}) else None
+    if uniform is not None and uniform.dtype.kind in ("i" if types == {int} else "biufc"):
+        return uniform
+    arrays = [_to_value(key, value) for value in values]
+    kind = ColumnType(arrays[0].dtype, arrays[0].shape)
+    for array in arrays:
+        kind = kind.widened(ColumnType(array.dtype, array.shape), key)
+    if kind.dtype.kind == "f" and types == {int} and min(values) >= 0:
+        return np.array(values, dtype=np.uint64)  # NumPy would join int64 and uint64 as floats.
+    return np.stack([exactly(array, kind.dtype, key) for array in arrays])
+
+
+def _to_value(key: str, value: Any) -> np.ndarray:
+    if isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype.kind in "UO"):
+        return _text(key, np.array(value, dtype=object))
+    if isinstance(value, list | tuple):
+        raise UnstorableKeyError(key, "it is a ragged list, or one of mixed kinds of values")
+    if isinstance(value, int | float | complex | np.generic | np.ndarray):
+        array = np.asarray(value)
+        if array.dtype.kind in "biufc":
+            return array
+    what = f"the integer {value}" if isinstance(value, int) else f"a {type(value).__name__}"
+    raise UnstorableKeyError(key, f"it is {what}, not a number of up to 64 bits, text or an array")
+
+
+def _text(key: str, array: np.ndarray) -> np.ndarray:
+    for text in array.flat:
+        if not isinstance(text, str):
+            raise UnstorableKeyError(key, "it is a ragged array, or an array of Python objects")
+        if "\0" in text or text.encode(errors="replace").decode() != text:
+            raise UnstorableKeyError(key, "its text holds a NUL or a lone surrogate")
+    plain = np.fromiter(map(str.__str__, array.flat), dtype=TEXT, count=array.size)
+    return plain.reshape(array.shape)

@@ -1,0 +1,41 @@
+"""Lets a stock DataLoader use a batch that was read whole, without stacking its clips again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+
+class Clip(dict[str, Any]):
+    """A clip whose tensors are views of a batch."""
+
+
+class ClipBatch(list[Clip]):
+    """The clips of one read. ``default_collate`` gives back the batch that they are views of."""
+
+    def __init__(self, batch: dict[str, Any]) -> None:
+        self._batch = batch
+        self._views = list(zip(*batch.values(), strict=True))
+        super().__init__(Clip(zip(batch, views, strict=True)) for views in self._views)
+
+    def whole(self) -> dict[str, Any] | None:
+        """The batch, unless a collate function has added, replaced or moved anything."""
+        untouched = len(self) == len(self._views) and all(
+            clip.keys() == self._batch.keys()
+            and all(value is view for value, view in zip(clip.values(), views, strict=True))
+            for clip, views in zip(self, self._views, strict=True)
+        )
+        return self._batch if untouched else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ([dict(clip) for clip in self],)
+
+
+def _collate(clips: Sequence[Clip], *, collate_fn_map: Any = None) -> Any:
+    whole = clips.whole() if isinstance(clips, ClipBatch) else None
+    return default_collate([dict(clip) for clip in clips]) if whole is None else whole
+
+
+# The way that default_collate's documentation gives to teach it a type.
+default_collate_fn_map[Clip] = _collate

@@ -1,0 +1,56 @@
+"""From a dataset's name to its file."""
+
+import difflib
+import os
+from pathlib import Path
+
+from stable_world.errors import NotFoundError, UsageError
+from stable_world.files import PathLike
+
+_SUFFIXES = (".h5", ".hdf5")
+
+
+def get_cache_dir() -> Path:
+    """The default dataset folder: ``$STABLEWM_HOME``, else ``~/.stable_worldmodel``."""
+    folder = _folder(None)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def dataset_path(name: PathLike, cache_dir: PathLike | None = None) -> Path:
+    """Where a dataset of this name is written.
+
+    A name is taken inside the cache folder, unless it starts with ``/``, ``~/``, ``./`` or ``../``.
+    """
+    text = os.fspath(name)
+    if not text.strip() or text.endswith("/") or Path(text).name in ("", ".."):
+        raise UsageError(f"{text!r} is not a dataset name: it needs a last part, as in 'runs/a'.")
+    if not text.lower().endswith(_SUFFIXES):
+        text += ".h5"
+    if text.startswith(("~/", "./", "../")):
+        return Path(text).expanduser().absolute()
+    return (_folder(cache_dir) / text).absolute()
+
+
+def find_dataset(name: PathLike, cache_dir: PathLike | None = None) -> Path:
+    """The existing file that a name or a path means."""
+    written = dataset_path(name, cache_dir)
+    candidates = [written, dataset_path(name, _folder(cache_dir) / "datasets")]
+    as_path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's raises on "~name")
+    if cache_dir is None and as_path.is_file() and as_path.suffix.lower() in _SUFFIXES:
+        if isinstance(name, str) and written.is_file() and not written.samefile(as_path):
+            raise UsageError(
+                f"{name!r} could mean {written} or {as_path}. Give the full path of one."
+            )
+        return as_path
+    for candidate in [*candidates, as_path]:
+        if candidate.is_file():
+            return candidate
+    others = [path.stem for path in written.parent.glob("*.h5")]
+    nearest = difflib.get_close_matches(written.stem, others, n=1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else "Check the name and cache_dir."
+    raise NotFoundError(f"There is no dataset at {written}. {hint}")
+
+
+def _folder(cache_dir: PathLike | None) -> Path:
+    return Path(cache_dir or os.environ.get("STABLEWM_HOME") or "~/.stable_worldmodel").expanduser()

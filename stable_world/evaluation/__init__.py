@@ -1,0 +1,1 @@
+"""Scoring a policy on seeded episodes, or on tasks taken from a dataset."""

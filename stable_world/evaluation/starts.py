@@ -1,0 +1,152 @@
+"""Puts an env in a recorded state, gives it its goal, and measures how close it came."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stable_world.episode import EpisodeSpec, Row, is_action, is_view
+from stable_world.errors import warn
+from stable_world.evaluation.callables import Call
+from stable_world.vector.actions import action_from_row
+from stable_world.vector.slot import Slot
+
+#: A start further than this from the record, as a share of the values' size, gets a warning.
+TOLERANCE = {"replay": 1e-6, "callables": 1e-3}
+#: These describe the run that made a row, not the state of the env.
+BOOKKEEPING = frozenset({"id", "seed", "ep_idx", "episode_idx", "truncated", "render_time"})
+_STATE_KEYS = ("state", "qpos", "proprio", "observation")
+
+
+@dataclass(frozen=True)
+class DatasetStart:
+    """One task, with all that it needs from the file, so that a worker needs no disk."""
+
+    episode: int
+    step: int
+    #: "replay" of the recorded actions from the seed, or "callables".
+    method: str
+    #: The episode's actions up to and including the one taken from the start, where they are used.
+    actions: Sequence[Row]
+    #: The recorded rows that end at the start, as infos have them, and the row after it.
+    history: Sequence[Row]
+    next_row: Row | None
+    #: The start's columns and the ``goal_<column>``s, as stored: what callables may name.
+    stored: Row
+    goal_row: Row
+    #: What the policy is shown of the goal, and the goal image before any transform.
+    goal_infos: Row
+    goal_frames: dict[str, np.ndarray]
+    calls: Sequence[Call]
+    #: The recorded frames from start to goal, compressed, if the task is filmed.
+    clip: Sequence[bytes] = ()
+
+    def restore(self, slot: Slot, spec: EpisodeSpec) -> dict[str, Any]:
+        env: Any = slot.env.unwrapped
+        if self.method == "replay":
+            error, share, key = self._replay(slot, spec)
+        else:
+            error, share, key = self._try_callables(slot, spec)
+            slot.reset(spec)
+        for call in self.calls:
+            call.apply(env, self.stored)
+        if self.method == "callables":
+            own = slot.row | slot.render_again()
+            slot.rewrite_history([self._over(own, row) for row in self.history])
+        if hasattr(env, "set_goal_row") and not any(call.sets_goal for call in self.calls):
+            observed = env.set_goal_row(self.goal_row)
+            if observed is not None and self.method == "replay":
+                slot.observe_again(*observed)
+        slot.pin(self.goal_infos, self.goal_frames)
+        place = {"episode": self.episode, "step": self.step, "method": self.method}
+        return place | {"error": error, "key": key, "off": bool(share > TOLERANCE[self.method])}
+
+    def _replay(self, slot: Slot, spec: EpisodeSpec) -> tuple[float, float, str]:
+        slot.reset(spec)
+        for step, action in enumerate(self.actions[: self.step], 1):
+            seen_by_policy = step > self.step - slot.history.span
+            slot.advance(action_from_row(slot.env.action_space, action), render=seen_by_policy)
+        found = distance(slot.row, self.history[-1])
+        slot.row.update(terminated=False, truncated=False)  # For the task, it has only begun.
+        return found
+
+    def _try_callables(self, slot: Slot, spec: EpisodeSpec) -> tuple[float, float, str]:
+        """An env cannot be asked for its state, so take the recorded step and see where it ends."""
+        if self.next_row is None or not self.actions:
+            return np.nan, 0.0, ""
+        slot.reset(spec)
+        for call in self.calls:
+            if call.sets_start or not call.sets_goal:
+                call.apply(slot.env.unwrapped, self.stored)
+        slot.advance(action_from_row(slot.env.action_space, self.actions[-1]), render=False)
+        # The rest may rightly differ: the goal is not the recorded one.
+        shared = [key for key in _STATE_KEYS if key in slot.row and key in self.next_row]
+        named = [name for call in self.calls for name in call.columns.values()]
+        keys = [name for name in named if not name.startswith("goal")] + shared[:1]
+        return distance(slot.row, self.next_row, keys)
+
+    @staticmethod
+    def _over(own: Row, recorded: Row) -> Row:
+        """A recorded row, with the keys that the env gives and the episode's own id and flags."""
+        kept = {
+            key: value for key, value in recorded.items() if key in own and key not in BOOKKEEPING
+        }
+        return own | kept | {"terminated": False}
+
+
+def distance(
+    row: Row, recorded: Row, keys: Iterable[str] | None = None
+) -> tuple[float, float, str]:
+    """The largest absolute difference, the largest as a share of its key's size, and that key.
+
+    Frames are left out, since they differ from one renderer to another. With nothing to compare,
+    the difference is NaN.
+    """
+    errors = {}
+    for key in recorded if keys is None else keys:
+        is_picture = is_view(key) or (key == "goal" and np.ndim(recorded[key]) > 1)
+        if (
+            key in row
+            and key in recorded
+            and not (key in BOOKKEEPING or is_picture or is_action(key))
+        ):
+            found, wanted = np.asarray(row[key]), np.asarray(recorded[key])
+            if found.dtype.kind in "biuf" and wanted.dtype.kind in "biuf" and wanted.size:
+                errors[key] = _difference(found.astype(float), wanted.astype(float))
+    if not errors:
+        return np.nan, 0.0, ""
+    worst = max(errors, key=lambda key: errors[key][1])
+    return max(error for error, _ in errors.values()), errors[worst][1], worst
+
+
+def _difference(found: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:
+    if found.size != wanted.size:
+        return np.inf, np.inf
+    found = found.reshape(wanted.shape)
+    differs = (found != wanted) & ~(np.isnan(found) & np.isnan(wanted))
+    gaps = np.nan_to_num(np.abs(found[differs] - wanted[differs]), nan=np.inf, posinf=np.inf)
+    error = float(gaps.max(initial=0))
+    return error, error / np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+
+
+def warn_of_bad_starts(restorations: Sequence[dict[str, Any]]) -> None:
+    off = [task for task, each in enumerate(restorations) if each["off"]]
+    if off:
+        task = max(off, key=lambda task: restorations[task]["error"])
+        worst = restorations[task]
+        advice = {
+            "replay": "Use the env and arguments of the recording, and run sw.check_env on it",
+            "callables": "Check that the callables set the whole state",
+        }[worst["method"]]
+        warn(
+            f"The starts of {len(off)} of {len(restorations)} tasks could not be restored, so the "
+            f"score may be too low. Task {task} is furthest from the record, by "
+            f"{worst['error']:.3g}, most of all in {worst['key']!r}. {advice}. The result's "
+            "start_errors has each task's distance."
+        )
+    if unchecked := sum(np.isnan(each["error"]) for each in restorations):
+        warn(
+            f"The starts of {unchecked} of {len(restorations)} tasks could not be checked: the "
+            "dataset has no action, or no state that the env also gives."
+        )

@@ -1,0 +1,197 @@
+"""Checks tasks against a dataset and an env, and reads what each one needs."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from stable_world.data.buffer import compress
+from stable_world.data.reader import open_dataset
+from stable_world.data.schema import NO_SEED
+from stable_world.episode import EpisodeSpec, Row, is_action, is_view
+from stable_world.errors import UsageError, warn
+from stable_world.evaluation.callables import parse_callables
+from stable_world.evaluation.starts import DatasetStart
+from stable_world.evaluation.tasks import Tasks
+from stable_world.images import is_image, resize, viewable
+from stable_world.rollout.engine import Engine
+from stable_world.seeding import derive_seed
+from stable_world.settings import decode, encode
+from stable_world.vector.wrappers import transformed
+
+_VARIATION = "variation."
+
+
+class TaskLoader:
+    def __init__(
+        self, engine: Engine, dataset: Any, tasks: Tasks, budget: int, callables: Any
+    ) -> None:
+        self._reader, allowed = open_dataset(dataset)
+        self._tasks, self._budget = tasks, budget
+        self._pool, self._setup = engine.pool, engine.pool.setup
+        self._env = self._pool.envs[0].unwrapped
+        self._check_rows(set(allowed.tolist()))
+        self._seeds = self._reader.seeds()
+        kinds = self._reader.kinds
+        # A goal's own goal would only confuse, and its action lies beyond the task.
+        self._goal_columns = [name for name in kinds if not name.startswith("goal")]
+        names = [*kinds, *(f"goal_{name}" for name in self._goal_columns)]
+        self._view = "pixels" if "pixels" in kinds else next(filter(is_view, kinds), None)
+        self._calls = parse_callables(callables, self._env, names + ["goal"] * bool(self._view))
+        sets_start = any(call.sets_start for call in self._calls)
+        self._method = "callables" if sets_start else "replay"
+        if self._method == "replay":
+            self._check_replayable(engine.settings()["env"]["id"])
+        # Tells apart tasks that are listed twice, so that they get other noise.
+        self._repeats, seen = [], {}
+        for place in zip(tasks.episodes_idx, tasks.start_steps, strict=True):
+            seen[place] = seen.get(place, -1) + 1
+            self._repeats.append(seen[place])
+
+    def warn_if_goal_is_lost(self, *, scored_by_function: bool) -> None:
+        receives = hasattr(self._env, "set_goal_row") or any(c.sets_goal for c in self._calls)
+        if not receives and not scored_by_function:
+            warn(
+                f"{type(self._env).__name__} never receives the goal of a task, so success is "
+                "judged by a goal of its own. Pass it a 'goal_<column>' in callables, or give "
+                "success= a function that compares the info with its 'goal_<column>'."
+            )
+
+    def settings(self) -> dict[str, Any]:
+        """The tasks, with a fingerprint of their rows that holds wherever the file is moved."""
+        reader, tasks = self._reader, self._tasks
+        starts = reader.offsets[tasks.episodes_idx] + tasks.start_steps
+        rows, hasher = np.append(starts, starts + tasks.goal_offset_steps - 1), hashlib.sha256()
+        for name, kind in sorted(reader.kinds.items()):
+            telling = is_action(name) or name in ("seed", "state", "observation", "proprio")
+            if telling and not kind.is_frame and kind.dtype.kind in "biuf":
+                hasher.update(reader.take(name, rows).astype(np.float64).tobytes())
+        return {
+            "episodes_idx": tasks.episodes_idx,
+            "start_steps": tasks.start_steps,
+            "goal_offset_steps": tasks.goal_offset_steps,
+            "rows": hasher.hexdigest()[:16],
+            "callables": encode([vars(call) for call in self._calls]),
+        }
+
+    def spec(self, index: int, filmed: bool) -> EpisodeSpec:
+        reader, tasks = self._reader, self._tasks
+        episode, step = tasks.episodes_idx[index], tasks.start_steps[index]
+        rows = reader.episode_rows(episode)
+        goal_step = step + tasks.goal_offset_steps - 1
+        start_row, goal_row = reader.read_rows(rows[[step, goal_step]])
+        actions = reader.recorded_actions(episode)[: step + 1] if reader.action_columns else []
+        first = (
+            step
+            if self._method == "replay"
+            else max(0, step - self._pool.slots[0].history.span + 1)
+        )
+        recorded = reader.read_rows(rows[first : step + 2])
+        history = [
+            self._as_infos(row, at, episode, actions) for at, row in enumerate(recorded, first)
+        ]
+        goal = {f"goal_{name}": goal_row[name] for name in self._goal_columns if name in goal_row}
+        goal_infos, goal_frames = self._goal_infos(goal, goal_row, episode)
+        start = DatasetStart(
+            episode=episode,
+            step=step,
+            method=self._method,
+            actions=actions,
+            history=history[: step - first + 1],
+            next_row=history[-1] if step + 1 < len(rows) else None,
+            stored=start_row | goal | ({"goal": goal_row[self._view]} if self._view else {}),
+            goal_row=goal_row,
+            goal_infos=goal_infos,
+            goal_frames=goal_frames,
+            calls=self._calls,
+            clip=self._clip(rows[step : goal_step + 1]) if filmed else (),
+        )
+        seed = int(self._seeds[episode])
+        seed = derive_seed(episode, "unseeded episode", bits=31) if seed == NO_SEED else seed
+        variant = (
+            derive_seed(episode, step, self._repeats[index]) if self._repeats[index] else step + 1
+        )
+        options = self._options(episode, start_row)
+        return EpisodeSpec(index, seed, options, variant, self._budget, start)
+
+    def _check_rows(self, allowed: set[int]) -> None:
+        tasks, path = self._tasks, self._reader.path
+        for index, (episode, step) in enumerate(
+            zip(tasks.episodes_idx, tasks.start_steps, strict=True)
+        ):
+            length = len(self._reader.episode_rows(episode))
+            if episode not in allowed:
+                raise UsageError(
+                    f"Task {index} is in episode {episode} of {path}, which this split leaves out. "
+                    "Tasks use the file's episode numbers: see the split's `episodes`."
+                )
+            if (goal := step + tasks.goal_offset_steps - 1) >= length:
+                raise UsageError(
+                    f"The goal of task {index} is row {goal}, but episode {episode} ends at row "
+                    f"{length - 1}. Start earlier, lower goal_offset_steps, or use sw.sample_tasks."
+                )
+
+    def _check_replayable(self, env_id: str) -> None:
+        reader, episodes = self._reader, self._tasks.episodes_idx
+        lacks = "seeds" if (self._seeds[episodes] == NO_SEED).any() else ""
+        if not reader.action_columns and any(self._tasks.start_steps):
+            lacks = "actions"
+        if lacks:
+            raise UsageError(
+                f"The starts cannot be restored by replay: {reader.path} holds no {lacks}. Give "
+                "callables that set the env's state from a column, such as [{'method': "
+                "'_set_state', 'args': {'state': {'value': 'state'}}}]."
+            )
+        for episode in set(episodes):
+            recorded_on = (reader.run_of(episode).get("env") or {}).get("id", env_id)
+            if recorded_on != env_id:
+                warn(f"{reader.path} was recorded on {recorded_on}, and is replayed on {env_id}.")
+                break
+
+    def _options(self, episode: int, row: Row) -> Any:
+        run = self._reader.run_of(episode)
+        if "options" in run:
+            return decode(run["options"])
+        values = {k.removeprefix(_VARIATION): v for k, v in row.items() if k.startswith(_VARIATION)}
+        return {"variation": list(values), "variation_values": values} if values else None
+
+    def _as_infos(self, row: Row, step: int, episode: int, actions: list[Row]) -> Row:
+        """A stored row as a policy would have seen it, with the action that led to it."""
+        infos = {key: value for key, value in row.items() if not is_action(key) and key != "goal"}
+        for key in filter(is_view, row):
+            if self._method == "replay" or self._setup.image_shape is None:
+                del infos[key]
+            else:
+                infos[key] = self._shown(row[key], episode, self._setup.image_transform)
+        return infos | (actions[step - 1] if 0 < step <= len(actions) else {}) | {"step_idx": step}
+
+    def _goal_infos(self, goal: Row, goal_row: Row, episode: int) -> tuple[Row, dict[str, Any]]:
+        infos, setup = {}, self._setup
+        with_images = setup.goal_conditioned
+        for key, value in goal.items():
+            column = key.removeprefix("goal_")
+            if is_action(column) and not isinstance(value, str):
+                infos[key] = np.full(np.shape(value), np.nan, np.float32)
+            elif not is_view(column):
+                infos[key] = value
+            elif with_images and column != "pixels":
+                infos[key] = self._shown(value, episode, setup.goal_transform)
+        if self._view not in goal_row:
+            return infos, {}
+        frame = goal_row[self._view]
+        if with_images:
+            infos["goal"] = self._shown(frame, episode, setup.goal_transform)
+        return infos, {"goal": resize(viewable(frame), setup.image_shape)}
+
+    def _shown(self, frame: np.ndarray, episode: int, transform: Any) -> np.ndarray:
+        """A stored frame as the World shows frames, unless it was stored already transformed."""
+        view = self._reader.run_of(episode).get("view") or {}
+        if view.get("image_transform") or not is_image(frame):
+            return frame
+        return transformed(resize(frame, self._setup.image_shape), transform)
+
+    def _clip(self, rows: np.ndarray) -> list[bytes]:
+        if self._view is None:
+            return []
+        frames = (frame for _, block in self._reader.blocks(self._view, rows) for frame in block)
+        return [compress(resize(viewable(frame), self._setup.image_shape)) for frame in frames]

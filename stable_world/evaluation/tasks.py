@@ -1,0 +1,148 @@
+"""Lists of tasks: places to start in recorded episodes, and how far ahead the goal lies."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stable_world.data.reader import DatasetReader, open_dataset
+from stable_world.episode import Row
+from stable_world.errors import UsageError, unknown_name, whole_number
+from stable_world.files import PathLike, read_json, write_atomically
+from stable_world.seeding import stream
+from stable_world.settings import decode
+
+FORMAT_VERSION = 1
+_REQUIRED = ("episodes_idx", "start_steps", "goal_offset_steps")
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Task j starts at row ``start_steps[j]`` of the file's episode ``episodes_idx[j]``.
+
+    Its goal is row ``start + goal_offset_steps - 1``. ``dataset`` is the file, where it is known.
+    """
+
+    episodes_idx: Any
+    start_steps: Any
+    goal_offset_steps: int
+    dataset: Any = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        for name in _REQUIRED[:2]:
+            given = getattr(self, name)
+            given = given.tolist() if hasattr(given, "tolist") else given
+            if isinstance(given, str | dict) or not hasattr(given, "__iter__"):
+                raise UsageError(f"{name} must be a list with a number for each task: {given!r}.")
+            numbers = [whole_number(f"Each of {name}", each, 0) for each in given]
+            object.__setattr__(self, name, numbers)
+        offset = whole_number("goal_offset_steps", self.goal_offset_steps)
+        object.__setattr__(self, "goal_offset_steps", offset)
+        if not self.episodes_idx or len(self.episodes_idx) != len(self.start_steps):
+            raise UsageError(
+                f"episodes_idx and start_steps need one entry for each task, and at least one, "
+                f"but have {len(self.episodes_idx)} and {len(self.start_steps)}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.episodes_idx)
+
+    def save(self, path: PathLike) -> Path:
+        """Write the tasks as JSON."""
+        content = {"version": FORMAT_VERSION, **{name: getattr(self, name) for name in _REQUIRED}}
+        if self.dataset is not None:
+            content["dataset"] = str(open_dataset(self.dataset)[0].path)
+        return write_atomically(path, json.dumps(content, ensure_ascii=False) + "\n")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Tasks":
+        """Read tasks that ``save`` wrote, or a JSON object with the same keys."""
+        content = read_json(path, "task list")
+        if not isinstance(content, dict):
+            raise UsageError(f"The task list {path} must be a JSON object with {_REQUIRED}.")
+        if (version := content.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise UsageError(
+                f"{path} has format version {version!r}, and this release reads version "
+                f"{FORMAT_VERSION}. Upgrade stable-world."
+            )
+        for key in content.keys() - {*_REQUIRED, "dataset"}:
+            raise unknown_name(f"key in {path}:", key, [*_REQUIRED, "dataset"])
+        if missing := [name for name in _REQUIRED if name not in content]:
+            raise UsageError(f"The task list {path} lacks {', '.join(missing)}.")
+        return cls(**content)
+
+
+def sample_tasks(
+    dataset: Any,
+    count: int,
+    goal_offset_steps: int,
+    seed: int = 0,
+    *,
+    starts_per_episode: int | None = 1,
+    solved: Callable[[Row, Row], bool] | None = None,
+) -> Tasks:
+    """Draw tasks from a dataset, or from one part of its ``split``.
+
+    Each episode gives one start before any gives a second, up to ``starts_per_episode`` (None for
+    no limit). Starts that already satisfy their goal are left out, by ``solved(row, goal_row)``,
+    else by the recorded env's own rule, else where ``state`` or ``observation`` is equal in both.
+    """
+    count, offset = (
+        whole_number("count", count),
+        whole_number("goal_offset_steps", goal_offset_steps),
+    )
+    seed = whole_number("seed", seed, 0)
+    limit = starts_per_episode and whole_number("starts_per_episode", starts_per_episode)
+    reader, episodes = open_dataset(dataset)
+    solved = solved or _solved_rule(reader)
+    order = stream(seed, "tasks").permutation(episodes[reader.lengths[episodes] >= offset])
+    sources = {int(each): _open_starts(reader, each, offset, seed, solved) for each in order}
+    chosen: list[tuple[int, int]] = []
+    rounds = 0
+    while sources and len(chosen) < count and rounds != limit:
+        rounds += 1
+        for episode in list(sources):
+            if (start := next(sources[episode], None)) is None:
+                del sources[episode]
+            elif len(chosen) < count:
+                chosen.append((episode, start))
+            if len(chosen) == count:
+                break
+    if len(chosen) < count:
+        raise UsageError(
+            f"{count} tasks were asked for, but only {len(chosen)} can be had: {len(order)} of the "
+            f"{len(episodes)} episodes have {offset} rows or more, each gives at most "
+            f"starts_per_episode={starts_per_episode} starts, and solved starts are left out. "
+            "Ask for fewer, raise starts_per_episode, or change goal_offset_steps."
+        )
+    episodes_idx, start_steps = zip(*chosen, strict=True)
+    return Tasks(episodes_idx, start_steps, offset, reader.path)
+
+
+def _open_starts(
+    reader: DatasetReader, episode: int, offset: int, seed: int, solved: Callable[[Row, Row], bool]
+) -> Iterator[int]:
+    """An episode's starts that do not satisfy their goal yet, in random order."""
+    rows = reader.episode_rows(episode)
+    small = [name for name, kind in reader.kinds.items() if not kind.is_frame]
+    for start in stream(seed, "starts", int(episode)).permutation(len(rows) - offset + 1):
+        if not solved(*reader.read_rows(rows[[start, start + offset - 1]], small)):
+            yield int(start)
+
+
+def _solved_rule(reader: DatasetReader) -> Callable[[Row, Row], bool]:
+    env = reader.run_of(0).get("env") or {}
+    # Only our own envs are built: a file must not choose what code runs, or with what arguments.
+    if (
+        str(env.get("id")).startswith("sw/")
+        and env["id"] in gym.registry
+        and "state" in reader.kinds
+    ):
+        with gym.make(env["id"], **decode(env["arguments"])) as built:
+            return built.unwrapped.row_reaches_goal  # type: ignore[attr-defined]
+    key = next((name for name in ("state", "observation") if name in reader.kinds), "")
+    return lambda row, goal: key in row and np.array_equal(row[key], goal.get(key))

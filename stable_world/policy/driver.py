@@ -1,0 +1,112 @@
+"""Calls any policy by the contract, whichever optional parts it has."""
+
+import functools
+import hashlib
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from stable_world.errors import UsageError
+from stable_world.policy.base import Infos, SeededPolicy
+from stable_world.seeding import derive_seed
+from stable_world.settings import encode, name_of
+from stable_world.vector.pool import EnvPool
+
+
+class PolicyDriver:
+    """Binds a policy, or a plain function of infos, to a pool."""
+
+    def __init__(self, policy: Any, pool: EnvPool) -> None:
+        if inspect.isclass(policy):
+            raise UsageError(f"Pass a policy, not its class: write {policy.__name__}().")
+        self.policy, self.pool = policy, pool
+        act = getattr(policy, "get_action", policy)
+        if not callable(act):
+            raise UsageError(
+                f"A policy needs a get_action(infos) method, or to be a function; got {policy!r}."
+            )
+        self._act = act
+        self._takes_mask = "active_mask" in inspect.signature(act).parameters
+        self._ignores_infos = getattr(act, "ignores_infos", False)
+        self._solver_generator = getattr(getattr(policy, "solver", None), "torch_gen", None)
+        self._set_env()
+
+    def begin(self, seeds: Sequence[int]) -> None:
+        """Make the policy forget its last episodes, and seed it for the next: one seed per env."""
+        policy = self.policy
+        reset = getattr(policy, "reset", None)
+        if reset is None:
+            self._set_env()
+            # stable-worldmodel's planner keeps its warm start and its noise through set_env.
+            if hasattr(policy, "_next_init"):
+                policy._next_init = None
+            if self._solver_generator is not None:
+                self._solver_generator.manual_seed(derive_seed(seeds[0], "solver"))
+        if hasattr(policy, "set_seed") and not isinstance(policy, SeededPolicy):
+            self._reseed(seeds[0])
+        if reset is not None:
+            reset(*([list(seeds)] if inspect.signature(reset).parameters else []))
+
+    def infos(self) -> Infos:
+        return {} if self._ignores_infos else self.pool.infos()
+
+    def act(self, infos: Infos) -> Any:
+        if self._takes_mask:
+            return self._act(infos, active_mask=self.pool.active_mask)
+        return self._act(infos)
+
+    def _set_env(self) -> None:
+        if hasattr(self.policy, "set_env"):
+            self.policy.set_env(self.pool)
+
+    def _reseed(self, first_seed: int) -> None:
+        own = _own_seed(self.policy)
+        before = getattr(self.policy, "seed", None)
+        self.policy.set_seed(derive_seed(first_seed, "policy", *([] if own is None else [own])))
+        # set_seed often overwrites `seed`, and the next wave must not depend on this one.
+        if getattr(self.policy, "seed", None) is not before and not callable(before):
+            self.policy.seed = before
+
+
+def describe_policy(policy: Any) -> dict[str, Any]:
+    """The name, seed and settings of a policy, and a fingerprint of its torch weights."""
+    name = getattr(policy, "name", None)
+    described = {"name": name if isinstance(name, str) else name_of(policy)}
+    if (seed := _own_seed(policy)) is not None:
+        described["seed"] = encode(seed)
+    if isinstance(policy, functools.partial):
+        described["settings"] = encode(policy)["arguments"]
+    elif inspect.ismethod(getattr(policy, "settings", None)):
+        described["settings"] = encode(policy.settings())
+    if "torch" in sys.modules and (weights := _weights_digest(policy)):
+        described["weights"] = weights
+    return described
+
+
+def _own_seed(policy: Any) -> int | None:
+    seed = getattr(policy, "seed", None)
+    return int(seed) if isinstance(seed, int | np.integer) and seed >= 0 else None
+
+
+def _weights_digest(policy: Any) -> str | None:
+    import torch
+
+    parameters = [p for module in _modules(policy, torch.nn.Module) for p in module.parameters()]
+    hasher = hashlib.sha256()
+    for parameter in parameters:
+        if not torch.nn.parameter.is_lazy(parameter):
+            hasher.update(parameter.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    return hasher.hexdigest()[:16] if parameters else None
+
+
+def _modules(holder: Any, kind: type, depth: int = 3) -> Iterator[Any]:
+    """The objects of this kind that ``holder`` is, or keeps in attributes."""
+    if isinstance(holder, kind):
+        yield holder
+    elif depth and not isinstance(holder, EnvPool | type | ModuleType):
+        for value in getattr(holder, "__dict__", {}).values():
+            yield from _modules(value, kind, depth - 1)

@@ -1,0 +1,57 @@
+"""An env's own expert."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from stable_world.errors import UsageError
+from stable_world.policy.base import Infos, SeededPolicy, ignores_infos
+
+
+class ExpertPolicy(SeededPolicy):
+    """Asks each env for its ``expert_action()``, as every built-in env can be.
+
+    ``action_noise`` is the deviation of Gaussian noise, as a fraction of half of each action's
+    range. The noise depends on the episode's seed and ``seed``.
+    """
+
+    def __init__(self, action_noise: float = 0.0, seed: int | None = None) -> None:
+        super().__init__(seed)
+        if not 0 <= action_noise < math.inf:
+            raise UsageError(f"action_noise must be 0 or more, not {action_noise!r}.")
+        self.action_noise = float(action_noise)
+
+    def settings(self) -> dict[str, Any]:
+        return {"action_noise": self.action_noise}
+
+    def set_env(self, env: Any) -> None:
+        bare, space = env.envs[0].unwrapped, env.single_action_space
+        if not hasattr(bare, "expert_action"):
+            raise UsageError(
+                f"{type(bare).__name__} has no expert. ExpertPolicy needs an env with an "
+                "expert_action() method; use another policy, or add that method."
+            )
+        if self.action_noise and not (isinstance(space, spaces.Box) and space.is_bounded()):
+            raise UsageError(f"action_noise needs a bounded Box of actions, not {space}.")
+        super().set_env(env)
+
+    @ignores_infos
+    def get_action(self, infos: Infos, active_mask: np.ndarray | None = None) -> Any:
+        space, envs = self.env.single_action_space, self.env.envs
+        live = range(len(envs)) if active_mask is None else active_mask.nonzero()[0]
+        actions = {position: envs[position].unwrapped.expert_action() for position in live}
+        if not isinstance(space, spaces.Box):
+            filler = next(iter(actions.values()))
+            each = [actions.get(position, filler) for position in range(len(envs))]
+            return concatenate(space, each, create_empty_array(space, len(envs)))
+        batch = np.zeros((len(envs), *space.shape), space.dtype)
+        for position, action in actions.items():
+            if self.action_noise:
+                noise = self.generators[position].normal(0, self.action_noise, space.shape)
+                action = action + noise * (space.high - space.low) / 2
+                action = np.clip(action, space.low, space.high)
+            batch[position] = action
+        return batch

@@ -1,0 +1,44 @@
+"""Uniformly random actions."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from stable_world.policy.base import Infos, SeededPolicy, ignores_infos
+
+
+class RandomPolicy(SeededPolicy):
+    """Samples the action space, from a stream that depends on the episode's seed and ``seed``."""
+
+    def set_env(self, env: Any) -> None:
+        super().set_env(env)
+        space = self._space = env.single_action_space
+        # Space.sample would take longer than a whole step of a cheap env.
+        self._uniform = (
+            isinstance(space, spaces.Box) and space.dtype.kind == "f" and space.is_bounded()
+        )
+        if self._uniform:
+            self._range = space.high.astype(np.float64) - space.low
+        self._samplers = [] if self._uniform else [copy.deepcopy(space) for _ in self.generators]
+        self._seed_samplers()
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        super().reset(seeds)
+        self._seed_samplers()
+
+    @ignores_infos
+    def get_action(self, infos: Infos) -> Any:
+        space = self._space
+        if self._uniform:
+            draws = np.array([generator.random(space.shape) for generator in self.generators])
+            return (space.low + draws * self._range).astype(space.dtype)
+        samples = [sampler.sample() for sampler in self._samplers]
+        return concatenate(space, samples, create_empty_array(space, len(samples)))
+
+    def _seed_samplers(self) -> None:
+        for sampler, generator in zip(self._samplers, self.generators, strict=False):
+            sampler.seed(int(generator.integers(2**31)))

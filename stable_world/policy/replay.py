@@ -1,0 +1,62 @@
+"""Plays a dataset's own actions."""
+
+from typing import Any
+
+import numpy as np
+
+from stable_world.data.reader import open_dataset
+from stable_world.episode import EpisodeSpec
+from stable_world.errors import UsageError
+from stable_world.policy.base import BasePolicy, Infos, ignores_infos
+from stable_world.vector.actions import action_from_row
+
+
+class ReplayPolicy(BasePolicy):
+    """Takes the recorded actions: the best that any policy can be expected to do on a task.
+
+    On a task it plays on from the start row. In a plain episode it plays the recorded episode that
+    has the same seed. When the record runs out, it repeats the last action.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        super().__init__()
+        reader, episodes = open_dataset(dataset)
+        if not reader.action_columns:
+            raise UsageError(f"{reader.path} has no action column to replay.")
+        # In memory, so that the policy works in a worker that shares no disk.
+        rows = np.arange(reader.rows)
+        self._columns = {name: reader.take(name, rows) for name in reader.action_columns}
+        self._offsets, self._lengths = reader.offsets, reader.lengths
+        self._dtypes = [
+            reader.run_of(e).get("action_dtypes", {}) for e in range(len(reader.lengths))
+        ]
+        seeds = reader.seeds()
+        self._by_seed = {int(seeds[episode]): int(episode) for episode in episodes[::-1]}
+
+    @ignores_infos
+    def get_action(self, infos: Infos) -> list[Any]:
+        return [
+            self._action(*self._place(slot.spec), slot.steps) if slot.live else None
+            for slot in self.env.slots
+        ]
+
+    def _place(self, spec: EpisodeSpec) -> tuple[int, int]:
+        if spec.start is not None:
+            if spec.start.episode >= len(self._lengths):
+                raise UsageError(f"The ReplayPolicy's dataset has no episode {spec.start.episode}.")
+            return spec.start.episode, spec.start.step
+        if spec.seed not in self._by_seed:
+            raise UsageError(
+                f"The ReplayPolicy's dataset has no episode with the seed {spec.seed}. Use the "
+                "seed that it was recorded with, or evaluate_from_dataset."
+            )
+        return self._by_seed[spec.seed], 0
+
+    def _action(self, episode: int, start: int, steps: int) -> Any:
+        row = self._offsets[episode] + min(start + steps, self._lengths[episode] - 2)
+        dtypes = self._dtypes[episode]
+        values = {
+            name: column[row].astype(dtypes[name]) if name in dtypes else column[row]
+            for name, column in self._columns.items()
+        }
+        return action_from_row(self.env.single_action_space, values)

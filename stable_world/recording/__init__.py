@@ -1,0 +1,1 @@
+"""Recording episodes to a dataset."""

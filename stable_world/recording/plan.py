@@ -1,0 +1,124 @@
+"""Decides what a call adds to a file: a new run of episodes, or the rest of the last one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stable_world.data.reader import DatasetReader
+from stable_world.errors import DatasetError
+from stable_world.rollout.episodes import drawn_seed
+from stable_world.settings import differences, package_versions
+
+Run = dict[str, Any]
+#: Episodes of one file agree in these, so that its columns mean one thing.
+FILE_SETTINGS = ("env", "view")
+#: Two episodes that agree in these and in their seed are the same episode.
+EPISODE_SETTINGS = ("env", "max_episode_steps", "options", "policy")
+_RUN_SETTINGS = (*EPISODE_SETTINGS, "view", "skip_keys")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Record episodes ``done`` to ``total`` of ``run``, counted from its first."""
+
+    run: Run
+    done: int
+    total: int
+    #: The file's runs, with this one last.
+    runs: list[Run]
+
+
+def plan_recording(
+    stored: DatasetReader | None,
+    settings: Run,
+    mode: str,
+    episodes: int,
+    seed: int | None,
+    verbose: int,
+) -> Plan:
+    runs = [dict(run) for run in stored.metadata["runs"]] if stored else []
+    count = len(stored.lengths) if stored else 0
+    # A run that saved nothing binds no later call, but its drawn seed is taken up again.
+    if runs and runs[-1]["first_episode"] == count:
+        empty = runs.pop()
+        if seed is None and not _differences(empty, settings, None):
+            seed = empty["seed"]
+    if stored and runs:
+        last = runs[-1]
+        done = count - last["first_episode"]
+        differing = _differences(last, settings, seed)
+        if mode == "resume":
+            if episodes <= count and any(not _differences(run, settings, seed) for run in runs):
+                return Plan(last, done, done, runs)
+            if differing:
+                raise DatasetError(
+                    f"{stored.path} was recorded with other settings: {'; '.join(differing)}. "
+                    "Repeat its settings, add to it with mode='append', start again with "
+                    "mode='overwrite', or use another name."
+                )
+            return _continued(stored, runs, settings, done, episodes - last["first_episode"])
+        if not differing and last.get("mode") == "append" and done < last["episodes"] == episodes:
+            return _continued(stored, runs, settings, done, episodes)
+        _check_same_columns(stored, last, settings)
+    run = {
+        "first_episode": count,
+        "episodes": episodes,
+        "mode": mode,
+        "seed": drawn_seed(verbose) if seed is None else seed,
+        **settings,
+        "versions": package_versions(),
+    }
+    if stored:
+        _check_no_repeat(stored, run, 0, episodes)
+    return Plan(run, 0, episodes, [*runs, run])
+
+
+def _continued(stored: DatasetReader, runs: list[Run], given: Run, done: int, total: int) -> Plan:
+    run = runs[-1]
+    _check_no_repeat(stored, run, done, total)
+    run.update(episodes=total, skip_keys=given["skip_keys"])
+    run.pop("refused_key", None)
+    return Plan(run, done, total, runs)
+
+
+def _differences(run: Run, given: Run, seed: int | None) -> list[str]:
+    if "seed" not in run:
+        return ["its last episodes were merged, selected or imported, not recorded in one run"]
+    # A key that stopped the run may be skipped from now on, as the error advised.
+    refused = run.get("refused_key")
+    mended = [
+        key
+        for key in given["skip_keys"]
+        if key in run["skip_keys"] or not f"{refused}.".startswith(f"{key}.")
+    ]
+    wanted = _only(_RUN_SETTINGS, given) | {"skip_keys": mended}
+    wanted["seed"] = run["seed"] if seed is None else seed
+    return differences(_only(wanted, run), wanted)
+
+
+def _check_same_columns(stored: DatasetReader, last: Run, given: Run) -> None:
+    old, new = _only(FILE_SETTINGS, last), _only(FILE_SETTINGS, given)
+    for settings in (old, new):  # Single frames are stored, whatever history the policy had.
+        view = settings["view"] or {}
+        settings["view"] = _only(view.keys() - {"history_size", "frame_skip"}, view)
+    if differing := differences(old, new):
+        raise DatasetError(
+            f"{stored.path} holds episodes of another env or other frames: "
+            f"{'; '.join(differing)}. Record to another name."
+        )
+
+
+def _check_no_repeat(stored: DatasetReader, run: Run, done: int, total: int) -> None:
+    seeds, mine = stored.seeds(), _only(EPISODE_SETTINGS, run)
+    for episode in np.flatnonzero((seeds >= run["seed"] + done) & (seeds < run["seed"] + total)):
+        if _only(EPISODE_SETTINGS, stored.run_of(episode)) == mine:
+            raise DatasetError(
+                f"This would repeat episode {episode} of {stored.path}, which has the seed "
+                f"{seeds[episode]} and the same policy and options. Use seed={seeds.max() + 1}, "
+                "or give a policy that really differs a `name` attribute of its own."
+            )
+
+
+def _only(keys: Any, settings: Run) -> Run:
+    return {key: settings.get(key) for key in keys}

@@ -1,0 +1,1 @@
+"""The one stepping loop, and the ways to run it: here, in processes, or on Ray."""

@@ -1,0 +1,97 @@
+"""Runs numbered episodes in waves, and gives their results in order."""
+
+import contextlib
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
+
+from stable_world.episode import EpisodeSpec
+from stable_world.errors import UsageError, unknown_name, whole_number
+from stable_world.policy.driver import PolicyDriver
+from stable_world.rollout.scheduler import Scheduler
+from stable_world.rollout.wave import SinkFactory, Wave, run_wave
+from stable_world.seeding import preserved_global_generators
+from stable_world.vector.pool import EnvPool
+
+_BACKENDS = ("process", "ray")
+
+
+class Engine:
+    """A pool of envs and, if ``workers`` is not 0, the workers that each hold one like it."""
+
+    def __init__(
+        self,
+        pool: EnvPool,
+        verbose: int = 0,
+        workers: int = 0,
+        backend: str = "process",
+        worker_timeout: float = 300,
+        worker_resources: dict[str, Any] | None = None,
+    ) -> None:
+        self.pool, self.verbose = pool, verbose
+        self.workers = whole_number("workers", workers, 0)
+        if backend not in _BACKENDS:
+            raise unknown_name("backend", backend, _BACKENDS)
+        if backend == "ray" and not workers:
+            raise UsageError("backend='ray' needs workers=N, the number of Ray actors to use.")
+        if worker_resources and backend != "ray":
+            raise UsageError("worker_resources are requests to Ray: pass backend='ray' too.")
+        self._scheduler = None
+        if workers:
+            if backend == "ray":
+                from stable_world.rollout.ray import RayWorkers as Workers
+            else:
+                from stable_world.rollout.process import ProcessWorkers as Workers  # type: ignore[assignment]
+            source = Workers(self.workers, worker_timeout, worker_resources or {})
+            self._scheduler = Scheduler(source, self.workers)
+
+    def settings(self) -> dict[str, Any]:
+        """The env, its step limit and what a policy sees of it, as JSON."""
+        return self.pool.setup.settings(self.pool.envs[0])
+
+    def waves(
+        self, spec: Callable[[int], EpisodeSpec], total: int, wanted: Iterable[int]
+    ) -> Iterator[Wave]:
+        """The waves of a run of ``total`` episodes that hold the wanted ones, given in order.
+
+        Waves always start at a multiple of ``num_envs``, so an episode has the same neighbours
+        wherever a run is taken up again.
+        """
+        size, end = self.pool.num_envs, 0
+        for number in wanted:
+            if number >= end:
+                first = number - number % size
+                end = min(first + size, total)
+                yield [spec(each) for each in range(first, end)]
+
+    @contextlib.contextmanager
+    def run(
+        self, policy: Any, waves: Iterable[Wave], make_sink: SinkFactory, *, here: bool = False
+    ) -> Iterator[Iterator[Any]]:
+        """In a ``with`` block, an iterator over the results, with None now and then in between.
+
+        Leaving the block stops the work and gives the global generators back. ``here`` keeps the
+        work in this process.
+        """
+        with preserved_global_generators():
+            driver = PolicyDriver(policy, self.pool)
+            if self._scheduler is None or here:
+                results = _serial(driver, waves, make_sink)
+            else:
+                results = self._scheduler.run(driver, waves, make_sink)
+            with contextlib.closing(results):
+                yield results
+
+    def collect(self, policy: Any, waves: Iterable[Wave], make_sink: SinkFactory) -> list[Any]:
+        with self.run(policy, waves, make_sink) as results:
+            return [result for result in results if result is not None]
+
+    def close(self) -> None:
+        if self._scheduler is not None:
+            self._scheduler.close()
+
+
+def _serial(
+    driver: PolicyDriver, waves: Iterable[Wave], make_sink: SinkFactory
+) -> Generator[Any, None, None]:
+    for wave in waves:
+        yield from run_wave(driver, wave, make_sink)

@@ -1,0 +1,119 @@
+"""Workers as fresh Python processes on this machine.
+
+They are started with ``subprocess``, not ``multiprocessing``, which would run the user's script
+again in each. Nothing is forked: a child of a process that has rendered would hang.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from stable_world.rollout.runner import Job, Runner
+from stable_world.rollout.scheduler import WorkerDiedError
+
+THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+    "LP_NUM_THREADS",  # Mesa's software renderer.
+)
+#: Importing torch on a cold disk can take this long, whatever a step may take.
+START_SECONDS = 120
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[3:]; from stable_world.rollout.process import serve; "
+    "serve(int(sys.argv[1]), int(sys.argv[2]))"
+)
+_DONE = "done"
+
+
+class ProcessWorkers:
+    def __init__(self, count: int, timeout: float, resources: dict[str, Any]) -> None:
+        self._timeout = timeout
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        self._threads = str(max(1, cores // count))
+
+    def prepare(self) -> None:
+        pass
+
+    def start(self) -> "ProcessWorker":
+        return ProcessWorker(dict.fromkeys(THREAD_LIMITS, self._threads), self._timeout)
+
+    def close(self) -> None:
+        pass
+
+
+class ProcessWorker:
+    def __init__(self, default_environment: dict[str, str], timeout: float) -> None:
+        self._timeout = timeout
+        self._connection, theirs = Pipe()
+        with theirs:
+            arguments = [str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)]
+            # In a session of its own, so that Ctrl-C reaches the parent alone.
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, *arguments],
+                env=default_environment | dict(os.environ),
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._kill = weakref.finalize(self, _kill, self._process, os.getpid())
+
+    def work(self, job: Job | None, waves: bytes) -> Iterator[Any]:
+        patience = self._timeout if job is None else max(self._timeout, START_SECONDS)
+        try:
+            self._connection.send((job, waves))
+            while self._connection.poll(patience):
+                message = self._connection.recv()
+                if isinstance(message, str) and message == _DONE:
+                    return
+                yield message
+                patience = self._timeout
+        except (EOFError, OSError):
+            self.stop(at_once=False)
+            status = self._process.wait()
+            how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            raise WorkerDiedError(how) from None
+        raise TimeoutError(patience)
+
+    def stop(self, *, at_once: bool) -> None:
+        if not at_once:
+            with contextlib.suppress(OSError):
+                self._connection.send(None)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+        self._kill()
+
+
+def _kill(process: subprocess.Popen[bytes], owner: int) -> None:
+    if os.getpid() == owner:  # Not a fork of the owner, such as a DataLoader's.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def serve(descriptor: int, parent: int) -> None:
+    """A worker's main function."""
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    os.set_inheritable(descriptor, False)
+    connection, runner = Connection(descriptor), Runner()
+    with contextlib.suppress(EOFError, ConnectionError):
+        while request := connection.recv():
+            for message in runner.work(*request):
+                connection.send(message)
+            connection.send(_DONE)
+    runner.close()
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,98 @@
+"""The worker's side: envs and a policy of its own, and the form in which work travels."""
+
+import contextlib
+import io
+import pickle
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from stable_world.errors import StableWorldError, UsageError, WorkerError
+from stable_world.policy.driver import PolicyDriver
+from stable_world.rollout.wave import SinkFactory, Wave, run_wave
+from stable_world.vector.pool import EnvPool
+
+HEARTBEAT_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Job:
+    """What stays the same through a run, pickled. It only ever comes from the parent process."""
+
+    envs: bytes
+    policy_and_sink: bytes
+
+    @classmethod
+    def pack(cls, driver: PolicyDriver, make_sink: SinkFactory) -> "Job":
+        pool, stream = driver.pool, io.BytesIO()
+        places = {id(part): place for place, part in enumerate(_live_parts(pool))}
+
+        class Pickler(cloudpickle.Pickler):
+            def persistent_id(self, thing: Any) -> int | None:
+                return places.get(id(thing))
+
+        try:
+            Pickler(stream).dump((driver.policy, make_sink))
+            envs = cloudpickle.dumps((pool.setup.resolved(), pool.num_envs))
+        except (TypeError, AttributeError, RuntimeError, pickle.PicklingError) as error:
+            raise UsageError(
+                f"The policy, the env or the success rule cannot be sent to workers: {error}. "
+                "Open files, locks and the like in set_env or the env's constructor, or use "
+                "workers=0."
+            ) from error
+        return cls(envs, stream.getvalue())
+
+
+class Runner:
+    def __init__(self) -> None:
+        self._pool: EnvPool | None = None
+
+    def work(self, job: Job | None, waves: bytes) -> Iterator[Any]:
+        """Yield results, None as a sign of life, and lastly an error if there is one.
+
+        Without a job, the last one goes on.
+        """
+        last_sign = time.monotonic()
+        try:
+            if job is not None:
+                self._load(job)
+                yield None
+            for wave in pickle.loads(waves):
+                for result in run_wave(self._driver, wave, self._make_sink):
+                    if result is not None or time.monotonic() > last_sign + HEARTBEAT_SECONDS:
+                        yield result
+                        last_sign = time.monotonic()
+        except StableWorldError as error:
+            yield error
+        except Exception:
+            yield WorkerError(f"A worker raised an exception:\n\n{traceback.format_exc()}")
+
+    def close(self) -> None:
+        if self._pool is not None:
+            with contextlib.suppress(Exception):
+                self._pool.close()
+
+    def _load(self, job: Job) -> None:
+        self._pool = self._pool or EnvPool(*pickle.loads(job.envs))
+        parts = _live_parts(self._pool)
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, place: int) -> Any:
+                return parts[place]
+
+        policy, self._make_sink = Unpickler(io.BytesIO(job.policy_and_sink)).load()
+        self._driver = PolicyDriver(policy, self._pool)
+
+
+def pack_waves(waves: Sequence[Wave]) -> bytes:
+    return cloudpickle.dumps(waves)
+
+
+def _live_parts(pool: EnvPool) -> list[Any]:
+    """What a policy may keep from ``set_env``. In a worker, it gets that worker's own instead."""
+    bare = [env.unwrapped for env in pool.envs]
+    return [pool, pool.envs, pool.action_space, pool.single_action_space, *pool.envs, *bare]

@@ -1,0 +1,166 @@
+"""Hands waves to workers, replaces those that die, and returns results in order."""
+
+import itertools
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent import futures
+from typing import Any, Protocol
+
+from stable_world.errors import WorkerError, warn
+from stable_world.policy.driver import PolicyDriver
+from stable_world.rollout.runner import HEARTBEAT_SECONDS, Job, pack_waves
+from stable_world.rollout.wave import SinkFactory, Wave
+
+MAX_ATTEMPTS = 3
+# Long enough to hide a round trip, short enough that results keep coming.
+_TASK_SECONDS = 0.3
+_MAX_WAVES_PER_TASK = 256
+
+
+class WorkerDiedError(Exception):
+    """The worker is gone. The message says how, where that is known."""
+
+
+class Worker(Protocol):
+    def work(self, job: Job | None, waves: bytes) -> Iterator[Any]:
+        """``Runner.work``, in the worker. Raises ``WorkerDiedError`` or ``TimeoutError``."""
+
+    def stop(self, *, at_once: bool) -> None:
+        """End the worker. Any thread may call this, and more than once."""
+
+
+class WorkerSource(Protocol):
+    def prepare(self) -> None:
+        """Get ready to start workers. Called from the caller's thread, before each run."""
+
+    def start(self) -> Worker: ...
+
+    def close(self) -> None: ...
+
+
+class _Seat:
+    """A worker, and the job that it has loaded."""
+
+    worker: Worker | None = None
+    job: Job | None = None
+
+    def vacate(self, *, at_once: bool) -> None:
+        worker, self.worker, self.job = self.worker, None, None
+        if worker is not None:
+            worker.stop(at_once=at_once)
+
+
+class Scheduler:
+    """Workers start when they are first needed, and stay until ``close`` or a run is cut short."""
+
+    def __init__(self, source: WorkerSource, count: int) -> None:
+        self._source = source
+        self._seats = [_Seat() for _ in range(count)]
+        self._starting = threading.Lock()
+        self._stopping = False
+        self._deaths: list[str] = []
+        self._waves_per_task = 1
+
+    def run(
+        self, driver: PolicyDriver, waves: Iterable[Wave], make_sink: SinkFactory
+    ) -> Generator[Any, None, None]:
+        job, remaining = Job.pack(driver, make_sink), iter(waves)
+        self._source.prepare()
+        self._stopping, self._waves_per_task = False, 1
+        free: queue.SimpleQueue[_Seat] = queue.SimpleQueue()
+        for seat in self._seats:
+            free.put(seat)
+        in_flight: deque[futures.Future[list[Any]]] = deque()
+        with futures.ThreadPoolExecutor(len(self._seats), "stable-world") as threads:
+            try:
+                while True:
+                    while len(in_flight) < 2 * len(self._seats) + 1:
+                        if not (task := list(itertools.islice(remaining, self._waves_per_task))):
+                            break
+                        in_flight.append(threads.submit(self._carry_out, free, job, task))
+                    if not in_flight:
+                        return
+                    while not futures.wait([in_flight[0]], HEARTBEAT_SECONDS).done:
+                        yield None
+                    while self._deaths:
+                        warn(self._deaths.pop())
+                    for result in in_flight.popleft().result():
+                        if isinstance(result, Exception):
+                            raise result
+                        yield result
+            finally:
+                if in_flight:
+                    self._stop_workers(at_once=True)
+
+    def close(self) -> None:
+        self._stop_workers(at_once=False)
+        self._source.close()
+
+    def _stop_workers(self, *, at_once: bool) -> None:
+        with self._starting:
+            self._stopping = True
+        for seat in self._seats:
+            seat.vacate(at_once=at_once)
+
+    def _carry_out(self, free: "queue.SimpleQueue[_Seat]", job: Job, task: list[Wave]) -> list[Any]:
+        """The task's results, ending in an error if not all could be had. Runs in a thread."""
+        seat, began = free.get(), time.monotonic()
+        results: list[Any] = []
+        waves, deaths = deque(task), 0
+        try:
+            while waves and not (results and isinstance(results[-1], Exception)):
+                received: list[Any] = []
+                try:
+                    self._attempt(seat, job, list(waves), received)
+                    results += received
+                    waves.clear()
+                except (WorkerDiedError, TimeoutError) as error:
+                    seat.vacate(at_once=True)
+                    while waves and len(received) >= len(waves[0]):
+                        done = len(waves.popleft())
+                        results, received, deaths = results + received[:done], received[done:], 0
+                    if waves:
+                        deaths += 1
+                        results += self._verdict(error, waves[0], deaths)
+        finally:
+            free.put(seat)
+        pace = (time.monotonic() - began) / len(task)
+        self._waves_per_task = max(
+            1, min(int(_TASK_SECONDS / pace), 2 * len(task), _MAX_WAVES_PER_TASK)
+        )
+        return results
+
+    def _attempt(self, seat: _Seat, job: Job, waves: list[Wave], received: list[Any]) -> None:
+        with self._starting:
+            if self._stopping:
+                raise WorkerDiedError("stopped")
+            worker = seat.worker = seat.worker or self._source.start()
+        new_job, seat.job = None if seat.job is job else job, job
+        for message in worker.work(new_job, pack_waves(waves)):
+            if message is not None:
+                received.append(message)
+            if isinstance(message, Exception):
+                seat.job = None
+
+    def _verdict(self, error: Exception, wave: Wave, deaths: int) -> list[WorkerError]:
+        """The error that ends the run, or none if the wave is to be tried again."""
+        where = str(wave[0]) if len(wave) == 1 else f"{wave[0]} to {wave[-1]}"
+        if isinstance(error, TimeoutError):
+            return [
+                WorkerError(
+                    f"A worker hung on {where}: it gave no sign of life for {error} seconds. "
+                    "Debug with workers=0, or raise worker_timeout if a step takes that long."
+                )
+            ]
+        if deaths >= MAX_ATTEMPTS or self._stopping:
+            return [
+                WorkerError(
+                    f"Workers died {deaths} times on {where}, lastly with {error}. The env or the "
+                    "policy may crash there or run out of memory. Debug with workers=0."
+                )
+            ]
+        self._deaths.append(f"A worker died ({error}). Another ran {where} again.")
+        return []

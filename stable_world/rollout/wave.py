@@ -1,0 +1,95 @@
+"""The stepping loop. A wave is up to ``num_envs`` episodes that start together in fixed slots."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from stable_world.episode import EpisodeSpec
+from stable_world.policy.driver import PolicyDriver
+from stable_world.seeding import derive_seed, seed_global_generators
+from stable_world.vector.slot import Slot
+
+Wave = Sequence[EpisodeSpec]
+
+
+class Sink(Protocol):
+    """Watches one episode, and turns it into a result."""
+
+    def add(self, slot: Slot) -> None:
+        """See the first step and each later one. Setting ``slot.live = False`` ends the episode."""
+
+    def finish(self, slot: Slot) -> Any: ...
+
+    def discard(self) -> None:
+        """Free what the sink holds. Called in the end, whether or not ``finish`` was."""
+
+
+SinkFactory = Callable[[EpisodeSpec], Sink]
+
+
+def run_wave(driver: PolicyDriver, wave: Wave, make_sink: SinkFactory) -> Iterator[Any]:
+    """Yield each episode's result in order, and None after each step as a sign of life.
+
+    The global generators are seeded from the wave; the caller preserves them.
+    """
+    pool = driver.pool
+    slots = pool.slots[: len(wave)]
+    actions = _begin(driver, wave)
+    sinks: list[Sink] = []
+    finished: dict[int, Any] = {}
+    stepped, reported = list(range(len(wave))), 0
+    try:
+        sinks.extend(make_sink(spec) for spec in wave)
+        while True:
+            for position in stepped:
+                slot, sink = slots[position], sinks[position]
+                try:
+                    sink.add(slot)
+                    if not slot.live:
+                        finished[position] = sink.finish(slot)
+                except Exception as error:
+                    error.add_note(f"In {slot.spec}.")
+                    raise
+            while reported in finished:
+                yield finished.pop(reported)
+                reported += 1
+            stepped = [position for position in stepped if slots[position].live]
+            if not stepped:
+                return
+            yield None
+            pool.advance(actions.pop() if actions else _act(driver))
+    finally:
+        for sink in sinks:
+            sink.discard()
+
+
+def _begin(driver: PolicyDriver, wave: Wave) -> list[Any]:
+    """Start the episodes, and return the policy's first actions as the only item of a list."""
+    pool, had_torch = driver.pool, "torch" in sys.modules
+    pool.wake_unused(wave)
+    seeds = [spec.policy_seed for spec in wave]
+    seeds += [seeds[0] + position for position in range(len(wave), pool.num_envs)]
+    seed_global_generators(derive_seed(seeds[0], "global"))
+    pool.seed_action_spaces(seeds[0])
+    pool.begin(wave)
+    driver.begin(seeds)
+    actions = _act(driver)
+    if not had_torch and "torch" in sys.modules:  # Imported just now, so it was not seeded.
+        return _begin(driver, wave)
+    return [actions]
+
+
+def _act(driver: PolicyDriver) -> Any:
+    live = [slot for slot in driver.pool.slots if slot.live]
+    infos = driver.infos()
+    began = time.perf_counter()
+    try:
+        actions = driver.act(infos)
+    except Exception as error:
+        error.add_note(f"In the policy, on the wave that holds {live[0].spec}.")
+        raise
+    share = (time.perf_counter() - began) / len(live)
+    for slot in live:
+        slot.policy_seconds += share
+    return actions

@@ -1,0 +1,114 @@
+"""Settings as JSON: how they are stored, read back, and told apart."""
+
+import functools
+import hashlib
+import importlib.metadata
+import inspect
+import json
+import math
+import os
+import platform
+import sys
+from collections.abc import Mapping, Sequence, Set
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from stable_world.errors import UsageError
+
+_UNSET = "not set"
+
+
+def name_of(thing: Any) -> str:
+    """The name of a function or class, or of an object's class. It is the same in any process."""
+    if isinstance(thing, functools.partial):
+        return name_of(thing.func)
+    return str(getattr(thing, "__name__", type(thing).__name__))
+
+
+def encode(value: Any) -> Any:
+    """``value`` as strict JSON. Arrays keep their dtype; other objects leave only their name."""
+    if isinstance(value, Enum):
+        return {"__object__": str(value)}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else {"__float__": str(value)}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        if all(isinstance(key, str) for key in value):
+            return {key: encode(item) for key, item in value.items()}
+        return {"__items__": [encode(pair) for pair in value.items()]}
+    if isinstance(value, Set):
+        return sorted((encode(item) for item in value), key=json.dumps)
+    if isinstance(value, Sequence) and not isinstance(value, bytes):
+        return [encode(item) for item in value]
+    if isinstance(value, functools.partial):
+        return {"__object__": name_of(value), "arguments": encode([value.args, value.keywords])}
+    if hasattr(value, "__array__") and not inspect.isclass(value):
+        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        return {"__array__": encode(array.tolist()), "dtype": array.dtype.name}
+    return {"__object__": name_of(value)}
+
+
+def decode(value: Any, *, strict: bool = True) -> Any:
+    """Undo ``encode``. An object that left only its name is an error, or else stays that name."""
+    if isinstance(value, list):
+        return [decode(item, strict=strict) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "__float__" in value:
+        return float(value["__float__"])
+    if "__items__" in value:
+        pairs = decode(value["__items__"], strict=strict)
+        return {tuple(key) if isinstance(key, list) else key: item for key, item in pairs}
+    if "__array__" in value:
+        dtype = str if value["dtype"].startswith("str") else value["dtype"]
+        return np.array(decode(value["__array__"], strict=strict), dtype=dtype)
+    if "__object__" in value:
+        if strict:
+            raise UsageError(
+                f"The stored settings hold a Python object ({value['__object__']}), which cannot "
+                "be rebuilt. Use numbers, text, lists, dicts and arrays in options and arguments."
+            )
+        return value["__object__"]
+    return {key: decode(item, strict=strict) for key, item in value.items()}
+
+
+def digest(encoded: Any) -> str:
+    """A short fingerprint of encoded settings."""
+    return hashlib.sha256(json.dumps(encoded, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def differences(stored: Any, given: Any, path: str = "") -> list[str]:
+    """One phrase for each place where two encoded settings differ."""
+    if isinstance(stored, dict) and isinstance(given, dict) and "__array__" not in stored:
+        return [
+            phrase
+            for key in dict.fromkeys([*stored, *given])
+            for phrase in differences(
+                stored.get(key, _UNSET), given.get(key, _UNSET), f"{path}.{key}" if path else key
+            )
+        ]
+    return [] if stored == given else [f"{path} was {_brief(stored)}, and is now {_brief(given)}"]
+
+
+def _brief(value: Any) -> str:
+    text = _UNSET if value is _UNSET else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def package_versions() -> dict[str, str]:
+    """The versions of Python and of the loaded packages that episodes may depend on."""
+    names = ("stable_world", "gymnasium", "numpy", "h5py", "mujoco", "pymunk", "torch")
+    loaded = {name: _version(name) for name in names if name in sys.modules}
+    return {"python": platform.python_version(), **loaded}
+
+
+def _version(name: str) -> str:
+    module = sys.modules[name]
+    return str(getattr(module, "__version__", None) or importlib.metadata.version(name))

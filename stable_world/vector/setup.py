@@ -1,0 +1,111 @@
+"""How to make one env: plain enough to send to a worker and to store with its episodes."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from stable_world import gl
+from stable_world.errors import UsageError, whole_number
+from stable_world.images import Shape
+from stable_world.settings import encode, name_of
+from stable_world.vector.wrappers import Transform
+
+Wrapper = Callable[[gym.Env[Any, Any]], gym.Env[Any, Any]]
+_VIEW_SETTINGS = (
+    "image_shape",
+    "image_transform",
+    "goal_transform",
+    "goal_conditioned",
+    "history_size",
+    "frame_skip",
+)
+
+
+@dataclass(frozen=True)
+class EnvSetup:
+    """The arguments of ``World`` that shape each of its envs."""
+
+    source: str | EnvSpec | Callable[..., gym.Env[Any, Any]]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    max_episode_steps: int | None = 100
+    image_shape: Shape | None = None
+    image_transform: Transform | None = None
+    goal_transform: Transform | None = None
+    goal_conditioned: bool = True
+    history_size: int = 1
+    frame_skip: int = 1
+    pre_wrappers: Sequence[Wrapper] = ()
+    extra_wrappers: Sequence[Wrapper] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, str | EnvSpec) and not callable(self.source):
+            raise UsageError(
+                f"env_name must be a Gymnasium id or a function that makes an env, not "
+                f"{self.source!r}. Each of the envs needs an instance of its own."
+            )
+        if self.image_shape is None and self.image_transform is not None:
+            raise UsageError("image_transform needs frames: pass image_shape=(height, width).")
+        for name in ("history_size", "frame_skip", "max_episode_steps"):
+            if name != "max_episode_steps" or self.max_episode_steps is not None:
+                object.__setattr__(self, name, whole_number(name, getattr(self, name)))
+        if self.image_shape is not None:
+            if not hasattr(self.image_shape, "__len__") or len(self.image_shape) != 2:
+                raise UsageError(f"image_shape is (height, width), not {self.image_shape!r}.")
+            sides = tuple(whole_number("Each side of image_shape", n) for n in self.image_shape)
+            object.__setattr__(self, "image_shape", sides)
+
+    def resolved(self) -> "EnvSetup":
+        """With the id replaced by its spec: another process may not have registered it."""
+        if not isinstance(self.source, str) or self.source not in gym.registry:
+            return self
+        return replace(self, source=gym.spec(self.source))
+
+    def make_env(self) -> gym.Env[Any, Any]:
+        """The env with its step limit and ``pre_wrappers``."""
+        arguments = dict(self.arguments)
+        if self.image_shape is not None:
+            gl.prefer_headless_gl()
+            if not callable(self.source) or _takes_render_mode(self.source):
+                arguments.setdefault("render_mode", "rgb_array")
+        if isinstance(self.source, str | EnvSpec):
+            env = gym.make(self.source, max_episode_steps=self.max_episode_steps, **arguments)
+        else:
+            env = self.source(**arguments)
+            if not isinstance(env, gym.Env):
+                raise UsageError(f"{name_of(self.source)} returned {env!r}, not a Gymnasium env.")
+            if self.max_episode_steps is not None:
+                env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
+        if hasattr(env.unwrapped, "set_image_shape"):
+            env.unwrapped.set_image_shape(self.image_shape)
+        for wrap in self.pre_wrappers:
+            env = wrap(env)
+        return env
+
+    def settings(self, env: gym.Env[Any, Any]) -> dict[str, Any]:
+        """What decides the episodes (``env``, the step limit) and what a policy sees (``view``)."""
+        spec = env.unwrapped.spec
+        arguments = {**(spec.kwargs if spec else {}), **self.arguments}
+        arguments.pop("render_mode", None)
+        described = {
+            "id": spec.id if spec else name_of(env.unwrapped),
+            "arguments": arguments,
+            "wrappers": [*self.pre_wrappers, *self.extra_wrappers],
+        }
+        if callable(self.source):
+            described["factory"] = self.source
+        return encode(
+            {
+                "env": described,
+                "max_episode_steps": self.max_episode_steps,
+                "view": {name: getattr(self, name) for name in _VIEW_SETTINGS},
+            }
+        )
+
+
+def _takes_render_mode(factory: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(factory).parameters.values()
+    return any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters)

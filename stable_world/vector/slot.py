@@ -1,0 +1,163 @@
+"""One place in the pool: a wrapped env and the state of its current episode."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stable_world.episode import EpisodeSpec, Row, is_action
+from stable_world.vector.actions import no_action
+from stable_world.vector.history import History, HistoryWrapper
+from stable_world.vector.setup import EnvSetup
+from stable_world.vector.values import flatten_into
+from stable_world.vector.wrappers import GoalWrapper, InfoWrapper, PixelsWrapper, as_reward
+
+
+class Slot:
+    def __init__(self, setup: EnvSetup) -> None:
+        self.setup = setup
+        shape = setup.image_shape
+        env: gym.Env[Any, Any]
+        env = self._info = InfoWrapper(setup.make_env(), renders=shape is not None)
+        self._pixels = None
+        if shape is not None:
+            env = self._pixels = PixelsWrapper(env, shape, setup.image_transform)
+        env = self._goal = GoalWrapper(env, shape, setup.goal_transform, setup.goal_conditioned)
+        # The pool stacks history itself. Only the user's wrappers need it stacked for each env.
+        self._stacker = None
+        if setup.extra_wrappers:
+            env = self._stacker = HistoryWrapper(env, setup.history_size, setup.frame_skip)
+            for wrap in setup.extra_wrappers:
+                env = wrap(env)
+        self.env = env
+        self.history = History(setup.history_size, setup.frame_skip)
+        #: None before the first reset, and while the slot is idle in a short wave.
+        self.spec: EpisodeSpec | None = None
+        self.row: Row = {}
+        self.observation: Any = None
+        self.live = False
+        self.steps = 0
+        self.policy_seconds = 0.0
+        #: What ``spec.start.restore`` said.
+        self.restoration: Any = None
+        #: Values that the user's wrappers returned with their history axis.
+        self.stacked: dict[str, np.ndarray] = {}
+        self._pinned: Row = {}
+        self._pinned_frames: dict[str, np.ndarray] = {}
+
+    def begin(self, spec: EpisodeSpec, *, reseed: bool = True) -> None:
+        """Start an episode. Without ``reseed``, the env's generator carries on."""
+        self.spec = spec
+        if spec.start is None:
+            self.reset(spec, reseed=reseed)
+        else:
+            self.restoration = spec.start.restore(self, spec)
+        self.live, self.steps, self.policy_seconds = True, 0, 0.0
+
+    def step(self, action: Any) -> None:
+        """Take a step of the episode, and note whether it was the last."""
+        assert self.spec is not None
+        self.advance(action)
+        self.steps += 1
+        row = self.row
+        out_of_steps = self.steps == self.spec.max_steps
+        if out_of_steps or self.spec.start is not None:  # A task's budget is its only limit.
+            row["truncated"] = out_of_steps
+            self.stacked.pop("truncated", None)
+        self.live = not (row["terminated"] or row["truncated"])
+
+    def idle_like(self, other: "Slot") -> None:
+        """Sit out a wave, showing the policy another slot's first step."""
+        self.spec, self.live = None, False
+        self.row, self.observation, self.stacked = other.row, other.observation, other.stacked
+        self.history.restart(other.history.rows)
+
+    def frames(self) -> dict[str, np.ndarray]:
+        """The newest views and the goal image, as they were before any transform."""
+        frames = dict(self._pixels.frames) if self._pixels else {}
+        if self._stacker and not self.setup.image_transform:  # The user's wrappers may draw.
+            frames = {key: self.row.get(key, frame) for key, frame in frames.items()}
+        if self._goal.frame is not None:
+            frames["goal"] = self._goal.frame
+        return frames | self._pinned_frames
+
+    # What follows is also what a start from a dataset is built with.
+
+    def reset(self, spec: EpisodeSpec, *, reseed: bool = True) -> None:
+        self._info.episode_id = spec.id
+        self._pinned, self._pinned_frames, self.restoration = {}, {}, None
+        self.observation, row = self.env.reset(
+            seed=spec.seed if reseed else None, options=copy.deepcopy(spec.options)
+        )
+        if self._stacker:
+            row = self._unstack(row, no_action(self.env.action_space), np.nan, False, False)
+        self.row = row
+        self.history.restart([row])
+
+    def advance(self, action: Any, *, render: bool = True) -> None:
+        if self._pixels:
+            self._pixels.paused = not render and self._stacker is None
+        taken = copy.deepcopy(action) if self._stacker else None
+        try:
+            self.observation, reward, terminated, truncated, row = self.env.step(action)
+        finally:
+            if self._pixels:
+                self._pixels.paused = False
+        if self._stacker:
+            row = self._unstack(row, taken, reward, terminated, truncated)
+        row.update(self._pinned)
+        self.row = row
+        self.history.rows.append(row)
+
+    def render_again(self) -> Row:
+        """The views of the env as it is now, after its state was set from outside."""
+        views: Row = {}
+        if self._pixels:
+            self._pixels.add_to(views)
+        return views
+
+    def observe_again(self, observation: Any, info: Any) -> None:
+        """Take in what the env says of the current step after its goal was changed."""
+        self.observation = observation
+        *earlier, last = self.history.rows
+        self.rewrite_history([*earlier, last | self._info.describe(observation, info)])
+
+    def rewrite_history(self, rows: Sequence[Row]) -> None:
+        """Have the episode's latest steps be these, oldest first."""
+        self.row, self.stacked = rows[-1], {}
+        self._info.step_idx = int(self.row["step_idx"])
+        self.history.restart(rows)
+        if self._stacker:
+            inner = self._stacker.history.rows[-1].keys()
+            self._stacker.history.restart(_only(inner, row) for row in rows)
+
+    def pin(self, values: Row, frames: dict[str, np.ndarray]) -> None:
+        """Show these values at every step of the episode, past and future, over the env's own."""
+        self._pinned, self._pinned_frames = values, frames
+        self.rewrite_history([row | values for row in self.history.rows])
+
+    def _unstack(self, info: Row, action: Any, reward: Any, terminated: Any, truncated: Any) -> Row:
+        """The newest row in what the user's wrappers returned. Their word is the last."""
+        assert self._stacker is not None
+        row: Row = {}
+        flatten_into(row, "action", action)
+        row.update(reward=as_reward(reward), terminated=bool(terminated), truncated=bool(truncated))
+        inner, self.stacked = self._stacker.history.rows[-1], {}
+        for key, value in info.items():
+            if key in row or is_action(key):
+                continue
+            flatten_into(part := {}, key, value, split_tuples=False)  # type: ignore[var-annotated]
+            copied = part.get(key)
+            if key in inner and getattr(copied, "shape", ())[:1] == (self.history.size,):
+                row[key] = copied[-1]  # type: ignore[index]
+                if key not in self._pinned:
+                    self.stacked[key] = copied  # type: ignore[assignment]
+            else:
+                row.update(part)
+        return row
+
+
+def _only(keys: Iterable[str], row: Row) -> Row:
+    return {key: row[key] for key in keys if key in row}

@@ -1,0 +1,276 @@
+"""The front of the library: many copies of one env, a policy, and the jobs that they can do."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+
+from stable_world import filming
+from stable_world.data.paths import dataset_path
+from stable_world.errors import UsageError, whole_number
+from stable_world.evaluation.episode_sets import seeded_episodes, task_episodes
+from stable_world.evaluation.evaluation import Evaluation
+from stable_world.evaluation.result import EvalResult
+from stable_world.evaluation.scoring import SuccessRule
+from stable_world.evaluation.tasks import Tasks
+from stable_world.files import PathLike
+from stable_world.policy.driver import PolicyDriver
+from stable_world.recording.record import record_dataset
+from stable_world.rollout.engine import Engine
+from stable_world.vector.pool import EnvPool
+from stable_world.vector.setup import EnvSetup, Wrapper
+from stable_world.vector.wrappers import Transform
+
+
+class World:
+    """``num_envs`` copies of an env that step together under one policy.
+
+    Args:
+        env_name: A Gymnasium id, or a function that makes an env. It gets ``env_kwargs``.
+        image_shape: The (height, width) of ``pixels`` and ``goal``. None renders nothing.
+        goal_transform, image_transform: Functions of a PIL image that shape the infos.
+        seed: Seeds the World's own spaces. Episodes take their seed from each call.
+        history_size, frame_skip: Infos hold this many steps, this many apart.
+        max_episode_steps: The step limit; None keeps the env's own.
+        verbose: 0 prints nothing.
+        pre_wrappers, extra_wrappers: Wrap the bare env, and the one whose info is complete.
+        goal_conditioned: False leaves the ``goal`` image out.
+        workers, backend: Record and evaluate in this many processes or Ray actors.
+        worker_timeout: Seconds without a step after which a worker counts as hung.
+        worker_resources: Ray's options for each actor, such as ``{"num_gpus": 0.5}``.
+    """
+
+    def __init__(
+        self,
+        env_name: str | Callable[..., gym.Env[Any, Any]],
+        num_envs: int = 1,
+        image_shape: tuple[int, int] | None = None,
+        goal_transform: Transform | None = None,
+        image_transform: Transform | None = None,
+        seed: int = 2349867,
+        history_size: int = 1,
+        frame_skip: int = 1,
+        max_episode_steps: int | None = 100,
+        verbose: int = 1,
+        extra_wrappers: Sequence[Wrapper] | None = None,
+        goal_conditioned: bool = True,
+        *,
+        pre_wrappers: Sequence[Wrapper] | None = None,
+        workers: int = 0,
+        backend: str = "process",
+        worker_timeout: float = 300,
+        worker_resources: dict[str, Any] | None = None,
+        **env_kwargs: Any,
+    ) -> None:
+        setup = EnvSetup(
+            env_name,
+            env_kwargs,
+            max_episode_steps,
+            image_shape,
+            image_transform,
+            goal_transform,
+            bool(goal_conditioned),
+            history_size,
+            frame_skip,
+            tuple(pre_wrappers or ()),
+            tuple(extra_wrappers or ()),
+        )
+        self.seed = seed
+        self.envs = EnvPool(setup, num_envs, 0 if seed is None else whole_number("seed", seed, 0))
+        self.engine = Engine(self.envs, verbose, workers, backend, worker_timeout, worker_resources)
+        self.policy: Any = None
+        self.num_envs = self.envs.num_envs
+        self.observation_space = self.envs.observation_space
+        self.action_space = self.envs.action_space
+        self.variation_space = self.envs.variation_space
+        self.single_observation_space = self.envs.single_observation_space
+        self.single_action_space = self.envs.single_action_space
+        self.single_variation_space = self.envs.single_variation_space
+        # Bound to the policy and told of the current episodes by the next step().
+        self._driver: PolicyDriver | None = None
+
+    @cached_property
+    def infos(self) -> dict[str, Any]:
+        """Everything about the latest steps, as arrays of ``(num_envs, history_size, ...)``."""
+        return self.envs.infos() if self.envs.started else {}
+
+    @cached_property
+    def states(self) -> Any:
+        """The latest observations, batched."""
+        return self.envs.observations() if self.envs.started else None
+
+    @cached_property
+    def rewards(self) -> np.ndarray | None:
+        return self.envs.rewards if self.envs.started else None
+
+    @cached_property
+    def terminateds(self) -> np.ndarray | None:
+        return self.envs.flags("terminated") if self.envs.started else None
+
+    @cached_property
+    def truncateds(self) -> np.ndarray | None:
+        return self.envs.flags("truncated") if self.envs.started else None
+
+    def set_policy(self, policy: Any) -> None:
+        """Act with this policy, or plain function of ``infos``, from now on."""
+        PolicyDriver(policy, self.envs)  # Checks the policy, and calls its set_env.
+        self.policy, self._driver = policy, None
+
+    def reset(self, seed: Any = None, options: Any = None) -> None:
+        """Start an episode in every env. Give one value or a list; env i gets ``seed + i``."""
+        self._forget_step()
+        self.states, self.infos = self.envs.reset(seed=seed, options=options)
+        self._driver = None
+        if self.policy is not None:
+            self._current_driver()
+
+    def step(self) -> None:
+        """Step every live env with the policy's action. A finished env is left as it is."""
+        driver = self._current_driver()
+        if self.envs.active_mask.any():
+            self.envs.advance(driver.act(dict(self.infos)))
+        else:
+            self.envs.rewards = np.zeros(self.num_envs)
+        self._forget_step()
+
+    def record_dataset(
+        self,
+        dataset_name: PathLike,
+        episodes: int = 10,
+        seed: int | None = None,
+        cache_dir: PathLike | None = None,
+        options: Mapping[str, Any] | None = None,
+        *,
+        mode: str = "resume",
+        skip_keys: Sequence[str] = (),
+    ) -> Path:
+        """Record episodes to ``<cache_dir>/<dataset_name>.h5``; episode i uses ``seed + i``.
+
+        ``mode="resume"`` brings the file up to ``episodes``, ``"append"`` adds that many, and
+        ``"overwrite"`` starts again. After a kill, the same call carries on.
+        """
+        path = dataset_path(dataset_name, cache_dir)
+        policy = self._policy_for_job()
+        return record_dataset(self.engine, policy, path, episodes, seed, options, mode, skip_keys)
+
+    def evaluate(
+        self,
+        episodes: int = 10,
+        eval_keys: Sequence[str] | None = None,
+        seed: int | None = None,
+        options: Mapping[str, Any] | None = None,
+        dump_every: int = -1,
+        *,
+        success: str | Callable[[dict[str, Any]], Any] | None = None,
+        success_at: str = "any",
+        checkpoint_path: PathLike | None = None,
+        video_path: PathLike | None = None,
+    ) -> EvalResult:
+        """Score the policy on the episodes with the seeds ``seed`` to ``seed + episodes - 1``.
+
+        ``success`` is "terminated", "truncated", an info key or a function of one env's info. It
+        counts at any step, or with ``success_at="last"`` only at the last. Progress is saved every
+        ``dump_every`` episodes, and the same call carries on. ``video_path`` is a folder.
+        """
+        episode_set = seeded_episodes(episodes, seed, options, SuccessRule(success, success_at))
+        return self._evaluate(episode_set, eval_keys, dump_every, checkpoint_path, video_path)
+
+    def evaluate_from_dataset(
+        self,
+        dataset: Any,
+        episodes_idx: Sequence[int],
+        start_steps: Sequence[int],
+        goal_offset_steps: int,
+        eval_budget: int,
+        callables: Sequence[Mapping[str, Any]] | None = None,
+        save_video: bool = True,
+        video_path: PathLike = "./",
+        *,
+        success: str | Callable[[dict[str, Any]], Any] | None = None,
+        success_at: str = "any",
+        eval_keys: Sequence[str] | None = None,
+        dump_every: int = -1,
+        checkpoint_path: PathLike | None = None,
+    ) -> EvalResult:
+        """Score the policy on reaching a later row of a recorded episode from an earlier one.
+
+        Task j starts at row ``start_steps[j]`` of episode ``episodes_idx[j]``, and has
+        ``eval_budget`` steps to reach row ``start + goal_offset_steps - 1``.
+        """
+        tasks = Tasks(episodes_idx, start_steps, goal_offset_steps)
+        rule = SuccessRule(success, success_at)
+        episode_set = task_episodes(self.engine, dataset, tasks, eval_budget, callables, rule)
+        folder = video_path if save_video and self.envs.setup.image_shape else None
+        return self._evaluate(episode_set, eval_keys, dump_every, checkpoint_path, folder)
+
+    def record_video(
+        self,
+        video_path: PathLike,
+        max_steps: int = 500,
+        fps: float = 30,
+        viewname: str | Sequence[str] = "pixels",
+        seed: int | None = None,
+        extension: str = "mp4",
+        options: Any = None,
+    ) -> list[Path]:
+        """Write ``env_<i>.mp4`` or ``.gif`` in a folder: one whole episode for each env."""
+        policy = self._policy_for_job()
+        return filming.record_video(
+            self.engine, policy, video_path, max_steps, fps, viewname, seed, extension, options
+        )
+
+    def close(self, **_: Any) -> None:
+        """Stop the workers and close the envs."""
+        self.engine.close()
+        self.envs.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _evaluate(
+        self, episode_set: Any, eval_keys: Any, dump_every: int, checkpoint: Any, videos: Any
+    ) -> EvalResult:
+        policy = self._policy_for_job()
+        return Evaluation(
+            self.engine,
+            policy,
+            episode_set,
+            eval_keys=eval_keys,
+            dump_every=dump_every,
+            checkpoint_path=checkpoint,
+            video_path=videos,
+        ).run()
+
+    def _policy_for_job(self) -> Any:
+        if self.policy is None:
+            raise NoPolicyError
+        self._forget_step()
+        self._driver = None
+        return self.policy
+
+    def _current_driver(self) -> PolicyDriver:
+        if self.policy is None:
+            raise NoPolicyError
+        if not self.envs.started:
+            raise UsageError("Call reset() before step().")
+        if self._driver is None or self._driver.policy is not self.policy:
+            self._driver = PolicyDriver(self.policy, self.envs)
+            self._driver.begin([spec.policy_seed if spec else 0 for spec in self.envs.episodes])
+        return self._driver
+
+    def _forget_step(self) -> None:
+        for name in ("infos", "states", "rewards", "terminateds", "truncateds"):
+            self.__dict__.pop(name, None)
+
+
+class NoPolicyError(UsageError, RuntimeError):
+    """Also a RuntimeError, which is what scripts for stable-worldmodel expect."""
+
+    def __init__(self) -> None:
+        super().__init__("There is no policy yet: call set_policy(policy) first.")
