@@ -46,6 +46,13 @@ class BasePolicy:
     def get_action(self, infos: Infos) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define get_action(infos).")
 
+    def _prepare_info(self, infos: Infos) -> Infos:
+        """For subclasses: infos as tensors, after ``self.process`` and ``self.transform``."""
+        from stable_world.policy.model_inputs import prepare_infos  # loads torch
+
+        process, transform = (getattr(self, name, None) or {} for name in ("process", "transform"))
+        return prepare_infos(infos, process, transform)
+
 
 class SeededPolicy(BasePolicy):
     """A policy with one generator per env, ``self.generators[i]``, that follows the episode's seed.

@@ -97,7 +97,7 @@ class MetricsFile:
         Rows logged for that step after the save stay: a resumed loop does not log them again.
         """
         self._inherited, self._logged = self.count, set()
-        self._supersede(lambda index, old: index >= count and old.get("step", math.inf) > step)
+        self._supersede(lambda index, old: index >= count and old.get("step", step) > step)
 
     def _supersede(self, is_redone: Callable[[int, Row], bool]) -> None:
         kept: list[bytes] = []

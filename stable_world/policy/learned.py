@@ -1,0 +1,94 @@
+"""What the policies that run a model share: its inputs, its action units, and queued actions."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from stable_world.errors import UsageError, unknown_name, warn
+from stable_world.policy.base import BasePolicy, Infos
+
+Transforms = Mapping[str, Callable[[torch.Tensor], Any]]
+
+
+class LearnedPolicy(BasePolicy, ABC):
+    """Keeps a queue of actions for each env, and asks ``_next_actions`` when one runs out."""
+
+    def __init__(
+        self, process: Mapping[str, Any] | None, transform: Transforms | None, **attributes: Any
+    ) -> None:
+        super().__init__(**attributes)
+        self.process = dict(process or {})
+        self.transform = dict(transform or {})
+        for key, scaler in self.process.items():
+            for method in ("transform", "inverse_transform")[: 2 if key == "action" else 1]:
+                if not hasattr(scaler, method):
+                    raise UsageError(
+                        f"process[{key!r}] is a {type(scaler).__name__}, which has no {method}(). "
+                        "Use dataset.normalizer(columns), or a scikit-learn scaler."
+                    )
+        self._queues: list[deque[np.ndarray]] = []
+        self._keys_checked = False
+
+    def settings(self) -> dict[str, Any]:
+        return {"process": sorted(self.process), "transform": sorted(self.transform)}
+
+    def set_env(self, env: Any) -> None:
+        if env.single_action_space.shape is None:
+            raise UsageError(
+                f"{type(self).__name__} needs actions that are one array, not "
+                f"{env.single_action_space}. Flatten them with a wrapper in pre_wrappers."
+            )
+        super().set_env(env)
+        # For a loop of the user's own that never calls reset.
+        self.reset(range(env.num_envs))
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._queues = [deque() for _ in seeds]
+
+    def get_action(self, infos: Infos, active_mask: np.ndarray | None = None) -> np.ndarray:
+        """One action per env, within the action space. A finished env gets zeros."""
+        if self.env is None:
+            raise UsageError("This policy has no envs yet. Call world.set_policy(policy) first.")
+        self._check_keys(infos)
+        space = self.env.single_action_space
+        live = [env for env in range(len(self._queues)) if active_mask is None or active_mask[env]]
+        if due := [env for env in live if not self._queues[env]]:
+            chunks = self._in_env_units(self._next_actions(infos, due), space)
+            for env, chunk in zip(due, chunks, strict=True):
+                self._queues[env].extend(chunk)
+        actions = np.zeros((len(self._queues), *space.shape), space.dtype)
+        for env in live:
+            actions[env] = self._queues[env].popleft()
+        return actions
+
+    @abstractmethod
+    def _next_actions(self, infos: Infos, envs: list[int]) -> np.ndarray:
+        """``(len(envs), steps, *action shape)``, in the model's units. ``infos`` has every env."""
+
+    def _in_env_units(self, chunks: np.ndarray, space: gym.Space[Any]) -> np.ndarray:
+        if "action" in self.process:
+            rows = chunks.reshape(-1, *(chunks.shape[2:] or (1,)))
+            chunks = np.reshape(self.process["action"].inverse_transform(rows), chunks.shape)
+        if isinstance(space, gym.spaces.Box):
+            chunks = np.clip(chunks, space.low, space.high)
+        if not np.issubdtype(space.dtype, np.floating) and np.any(chunks != np.round(1.0 * chunks)):
+            raise UsageError(
+                f"The model gave fractions or NaN, and {space} takes whole numbers. "
+                "Return the chosen action, such as the argmax of the logits."
+            )
+        return np.array(chunks, space.dtype)
+
+    def _check_keys(self, infos: Infos) -> None:
+        if self._keys_checked:
+            return
+        self._keys_checked = True
+        for kind, keys in (("process", self.process), ("transform", self.transform)):
+            for key in keys:
+                # The goal's columns come only with starts from a dataset.
+                if key not in infos and key != "action" and not key.startswith("goal_"):
+                    warn(f"{unknown_name('info key', key, infos)} {kind}[{key!r}] is not applied.")

@@ -1,0 +1,45 @@
+"""The cross-entropy method."""
+
+import math
+from typing import Any
+
+import torch
+
+from stable_world.errors import UsageError, whole_number
+from stable_world.solver.sampling import SamplingSolver
+
+
+class CEMSolver(SamplingSolver):
+    """Fits the mean and the deviation to the ``topk`` best plans, and returns the last mean.
+
+    ``SamplingSolver`` describes the arguments.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        batch_size: int = 1,
+        num_samples: int = 300,
+        var_scale: float = 1,
+        n_steps: int = 30,
+        topk: int = 30,
+        device: str | torch.device = "cpu",
+        seed: int = 1234,
+    ) -> None:
+        topk = whole_number("topk", topk, 2)
+        super().__init__(model, batch_size, num_samples, var_scale, n_steps, topk, device, seed)
+        if self.topk >= self.num_samples:
+            raise UsageError(
+                f"topk={topk} would keep all of num_samples={num_samples}, so the search would "
+                "never improve. About a tenth of them is usual."
+            )
+
+    def refit(
+        self, elites: torch.Tensor, costs: torch.Tensor, std: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        counts = (costs < math.inf).to(elites.dtype)
+        total = counts.sum(1, keepdim=True)
+        mean = (elites * counts).sum(1, keepdim=True) / total
+        variance = ((elites - mean) * counts).square_().sum(1, keepdim=True) / (total - 1)
+        # One plan has no spread to measure.
+        return mean, variance.sqrt_().where(total > 1, std)

@@ -1,0 +1,41 @@
+"""Running a user's model, which may be a torch module or any other object."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from stable_world.errors import UsageError
+
+
+def require_method(model: Any, signature: str) -> None:
+    if not callable(getattr(model, signature.partition("(")[0], None)):
+        raise UsageError(f"The model, a {type(model).__name__}, needs a method {signature}.")
+
+
+def device_of(model: Any) -> torch.device:
+    """Where the model's weights are, or the CPU if it has none."""
+    if isinstance(model, torch.nn.Module):
+        for tensor in itertools.chain(model.parameters(), model.buffers()):
+            return tensor.device
+    return torch.device("cpu")
+
+
+@contextmanager
+def in_eval_mode(model: Any) -> Iterator[None]:
+    """Switch off dropout and the like for the block, so that training can go on afterwards."""
+    modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
+    modes = [module.training for module in modules]
+    if not any(modes):
+        yield
+        return
+    model.eval()
+    try:
+        yield
+    finally:
+        # Parents come first, so a frozen part of a training model ends up frozen again.
+        for module, mode in zip(modules, modes, strict=True):
+            if module.training != mode:
+                module.train(mode)
