@@ -1,0 +1,71 @@
+"""What every report can do."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from markupsafe import escape
+
+from stable_world.errors import UsageError
+from stable_world.files import PathLike, write_atomically
+from stable_world.pages.blocks import Document
+from stable_world.pages.html import render, to_html
+from stable_world.pages.markdown import to_markdown
+from stable_world.pages.text import to_text
+
+
+class BaseReport(ABC):
+    """A subclass gives ``to_dict`` and ``document``. A dataclass needs ``repr=False``."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """Every finding in plain Python types, with a ``format`` and a ``version``."""
+
+    @abstractmethod
+    def document(self) -> Document:
+        """The blocks that the text, the Markdown and the page are made from."""
+
+    def to_json(self) -> str:
+        """``to_dict`` as strict JSON, in which NaN and the infinities are null."""
+        return json.dumps(_finite(self.to_dict()), indent=1, allow_nan=False) + "\n"
+
+    def save(self, folder: PathLike) -> Path:
+        """Write report.json, report.md and report.html in ``folder``. Returns the page's path."""
+        target, document = report_folder(folder), self.document()
+        write_atomically(target / "report.json", self.to_json())
+        write_atomically(target / "report.md", to_markdown(document))
+        return write_atomically(target / "report.html", to_html(document))
+
+    def __str__(self) -> str:
+        return to_text(self.document())
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's style and the notebook's apart.
+        document = self.document()
+        page = escape(to_html(document))
+        return str(render("stable_world.pages", "frame.html", title=document.title, page=page))
+
+
+def report_folder(folder: PathLike) -> Path:
+    """Make the folder. Call this before long work, so that a bad path is found at once."""
+    path = Path(folder).expanduser()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"A report needs a folder, and {path} cannot be one ({error.strerror}). Give another."
+        ) from error
+    return path
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

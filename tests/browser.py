@@ -1,0 +1,82 @@
+"""Opens a local page in headless Chromium, and notes what it complains of and asks for.
+
+def test_the_page(chromium, tmp_path):
+    with open_page(chromium, tmp_path / "report.html") as visit:
+        assert "Verdict" in visit.page.inner_text("body")  # Playwright's Page
+    assert visit.errors == [] and visit.requests == []
+"""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from playwright.sync_api import Page, sync_playwright
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@dataclass
+class Visit:
+    page: Page
+    #: Console errors, uncaught exceptions and dialogs.
+    errors: list[str] = field(default_factory=list)
+    #: Every address that the page asked for, besides itself and what it holds inline.
+    requests: list[str] = field(default_factory=list)
+
+    def played_videos(self):
+        """Play every video until it has shown a later frame. Returns how many there are."""
+        videos = self.page.locator("video").element_handles()
+        for video in videos:
+            video.scroll_into_view_if_needed()
+            self.page.wait_for_function(
+                """video => {
+                    if (video.paused) video.play().catch(() => {});
+                    return video.currentTime > 0 && video.videoWidth > 0 && !video.error;
+                }""",
+                arg=video,
+            )
+        return len(videos)
+
+    def overflows(self):
+        """Whether the page is wider than the window."""
+        return self.page.evaluate("document.documentElement.scrollWidth > window.innerWidth")
+
+
+@contextmanager
+def open_page(chromium, path, width=1200, height=900, **context):
+    """``context`` goes to Playwright's ``new_page``, such as ``color_scheme="dark"``."""
+    address = Path(path).resolve().as_uri()
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=FLAGS) as browser,
+    ):
+        size = {"width": width, "height": height}
+        page = browser.new_page(viewport=size, offline=True, **context)
+        page.set_default_timeout(90_000)
+        visit = Visit(page)
+
+        def note_request(request):
+            if request.url != address and not request.url.startswith(("data:", "blob:")):
+                visit.requests.append(request.url)
+
+        def note_message(message):
+            if message.type == "error":
+                visit.errors.append(message.text)
+
+        def note_dialog(dialog):
+            visit.errors.append(f"dialog: {dialog.message}")
+            dialog.dismiss()
+
+        page.on("request", note_request)
+        page.on("console", note_message)
+        page.on("dialog", note_dialog)
+        page.on("pageerror", lambda error: visit.errors.append(str(error)))
+        page.goto(address)
+        yield visit
