@@ -12,7 +12,7 @@ from stable_world.episode import PRESENT, absent_value
 
 _BOOL, _INT32, _INT64 = (ColumnType(np.dtype(name), ()) for name in ("bool", "int32", "int64"))
 _BLOCK_BYTES = 8 * 2**20
-_MASK = "(which steps have {!r})"
+MASK_KEY = "(which steps have {!r})"
 
 
 class ColumnSet:
@@ -36,9 +36,9 @@ class ColumnSet:
         self.kinds = {
             key: ColumnType.of(self._datasets[name])
             for name, key in self._keys.items()
-            if key != _MASK.format(self._keys.get(name.removesuffix(PRESENT)))
+            if key != MASK_KEY.format(self._keys.get(name.removesuffix(PRESENT)))
         }
-        self._masked = {key for key in self.kinds if _MASK.format(key) in self._keys.values()}
+        self._masked = {key for key in self.kinds if MASK_KEY.format(key) in self._keys.values()}
         self._admitted = self.episodes
         # Kept open, so that HDF5 does not reuse their space under a reader that is using it.
         self._retired: list[h5py.Dataset] = []
@@ -62,7 +62,7 @@ class ColumnSet:
                 masked.add(key)
         masked |= kinds.keys() - episode.columns.keys()
         for key in masked - self._masked:
-            _claim(keys, schema.column_name(key) + PRESENT, _MASK.format(key))
+            _claim(keys, schema.column_name(key) + PRESENT, MASK_KEY.format(key))
         self._keys, self.kinds, self._masked = keys, kinds, masked
         self._admitted += 1
 

@@ -167,7 +167,7 @@ class DatasetWriter:
             self._file.drop_uncommitted_tail()
 
     def _close(self) -> None:
-        with _interrupts_deferred():
+        with interrupts_deferred():
             self._cleanup.close()
 
     @contextlib.contextmanager
@@ -175,7 +175,7 @@ class DatasetWriter:
         """Work on the file that Ctrl-C may not cut short. After a failure, no more is done."""
         if self._broken:
             raise DatasetError(f"The writer of {self.path} has failed. Open the dataset again.")
-        with _interrupts_deferred():
+        with interrupts_deferred():
             try:
                 yield
             except harmless:
@@ -205,7 +205,7 @@ def _check_appendable(existing: DatasetReader) -> None:
 
 
 @contextlib.contextmanager
-def _interrupts_deferred() -> Iterator[None]:
+def interrupts_deferred() -> Iterator[None]:
     """Run the handlers of Ctrl-C and SIGTERM after the block, not inside a call from HDF5."""
     received: list[int] = []
     handlers = {}

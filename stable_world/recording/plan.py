@@ -1,20 +1,15 @@
 """Decides what a call adds to a file: a new run of episodes, or the rest of the last one."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from stable_world.data.lineage import EPISODE_SETTINGS, Run, file_differences, only
 from stable_world.data.reader import DatasetReader
 from stable_world.errors import DatasetError
 from stable_world.rollout.episodes import drawn_seed
 from stable_world.settings import differences, package_versions
 
-Run = dict[str, Any]
-#: Episodes of one file agree in these, so that its columns mean one thing.
-FILE_SETTINGS = ("env", "view")
-#: Two episodes that agree in these and in their seed are the same episode.
-EPISODE_SETTINGS = ("env", "max_episode_steps", "options", "policy")
 _RUN_SETTINGS = (*EPISODE_SETTINGS, "view", "skip_keys")
 
 
@@ -60,7 +55,7 @@ def plan_recording(
             return _continued(stored, runs, settings, done, episodes - last["first_episode"])
         if not differing and last.get("mode") == "append" and done < last["episodes"] == episodes:
             return _continued(stored, runs, settings, done, episodes)
-        _check_same_columns(stored, last, settings)
+        _check_same_columns(stored, runs, settings)
     run = {
         "first_episode": count,
         "episodes": episodes,
@@ -92,17 +87,14 @@ def _differences(run: Run, given: Run, seed: int | None) -> list[str]:
         for key in given["skip_keys"]
         if key in run["skip_keys"] or not f"{refused}.".startswith(f"{key}.")
     ]
-    wanted = _only(_RUN_SETTINGS, given) | {"skip_keys": mended}
+    wanted = only(_RUN_SETTINGS, given) | {"skip_keys": mended}
     wanted["seed"] = run["seed"] if seed is None else seed
-    return differences(_only(wanted, run), wanted)
+    return differences(only(wanted, run), wanted)
 
 
-def _check_same_columns(stored: DatasetReader, last: Run, given: Run) -> None:
-    old, new = _only(FILE_SETTINGS, last), _only(FILE_SETTINGS, given)
-    for settings in (old, new):  # Single frames are stored, whatever history the policy had.
-        view = settings["view"] or {}
-        settings["view"] = _only(view.keys() - {"history_size", "frame_skip"}, view)
-    if differing := differences(old, new):
+def _check_same_columns(stored: DatasetReader, runs: list[Run], given: Run) -> None:
+    known = [run for run in runs if "env" in run]  # Another library's episodes do not say.
+    if known and (differing := file_differences(known[-1], given)):
         raise DatasetError(
             f"{stored.path} holds episodes of another env or other frames: "
             f"{'; '.join(differing)}. Record to another name."
@@ -110,15 +102,11 @@ def _check_same_columns(stored: DatasetReader, last: Run, given: Run) -> None:
 
 
 def _check_no_repeat(stored: DatasetReader, run: Run, done: int, total: int) -> None:
-    seeds, mine = stored.seeds(), _only(EPISODE_SETTINGS, run)
+    seeds, mine = stored.seeds(), only(EPISODE_SETTINGS, run)
     for episode in np.flatnonzero((seeds >= run["seed"] + done) & (seeds < run["seed"] + total)):
-        if _only(EPISODE_SETTINGS, stored.run_of(episode)) == mine:
+        if only(EPISODE_SETTINGS, stored.run_of(episode)) == mine:
             raise DatasetError(
                 f"This would repeat episode {episode} of {stored.path}, which has the seed "
                 f"{seeds[episode]} and the same policy and options. Use seed={seeds.max() + 1}, "
                 "or give a policy that really differs a `name` attribute of its own."
             )
-
-
-def _only(keys: Any, settings: Run) -> Run:
-    return {key: settings.get(key) for key in keys}

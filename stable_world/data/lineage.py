@@ -1,0 +1,58 @@
+"""How episodes were made: which may share a file, which repeat, and the runs of a copy."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from stable_world.settings import differences
+
+Run = dict[str, Any]
+#: Episodes of one file agree in these, so that its columns mean one thing.
+FILE_SETTINGS = ("env", "view")
+#: Two episodes that agree in these and in their seed are the same episode.
+EPISODE_SETTINGS = ("env", "max_episode_steps", "options", "policy")
+#: These say where a run lies and how it was batched, not what its episodes are.
+_PLACEMENT = {"first_episode", "episodes", "seed", "mode", "num_envs", "first_wave"}
+
+
+def only(keys: Iterable[str], settings: Run) -> Run:
+    return {key: settings.get(key) for key in keys}
+
+
+def file_differences(stored: Run, given: Run) -> list[str]:
+    """What keeps the episodes of two runs from sharing a file."""
+    old, new = only(FILE_SETTINGS, stored), only(FILE_SETTINGS, given)
+    for settings in (old, new):  # Single frames are stored, whatever history the policy had.
+        view = settings["view"] or {}
+        settings["view"] = only(view.keys() - {"history_size", "frame_skip"}, view)
+    return differences(old, new)
+
+
+def joined_runs(episodes: Iterable[tuple[Run, int]], dropped_keys: Sequence[str]) -> list[Run]:
+    """The runs of a file that holds these episodes, each given as its old run and its seed.
+
+    A run keeps its ``seed``, and so can be resumed, only while its episodes count up from that.
+    """
+    runs: list[Run] = []
+    previous = None
+    for number, (old, seed) in enumerate(episodes):
+        last = runs[-1] if runs else {}
+        is_alike = old is previous or (previous is not None and _made_alike(old, previous))
+        follows = "seed" in last and seed == last["seed"] + last["episodes"]
+        begins = old.get("seed") == seed
+        if is_alike and (follows or not begins):
+            last["episodes"] += 1
+            if not follows:
+                last.pop("seed", None)
+        else:
+            runs.append(old | {"first_episode": number, "episodes": 1})
+            if not begins:
+                runs[-1].pop("seed", None)
+            if dropped_keys:
+                runs[-1]["skip_keys"] = sorted({*old.get("skip_keys", ()), *dropped_keys})
+        previous = old
+    return runs
+
+
+def _made_alike(one: Run, other: Run) -> bool:
+    keys = (one.keys() | other.keys()) - _PLACEMENT
+    return only(keys, one) == only(keys, other)
