@@ -7,7 +7,8 @@ from typing import Any
 from stable_world.episode import EpisodeSpec
 from stable_world.errors import UsageError, unknown_name, whole_number
 from stable_world.policy.driver import PolicyDriver
-from stable_world.rollout.scheduler import Scheduler
+from stable_world.rollout.process import ProcessWorkers
+from stable_world.rollout.scheduler import Scheduler, WorkerSource
 from stable_world.rollout.wave import SinkFactory, Wave, run_wave
 from stable_world.seeding import preserved_global_generators
 from stable_world.vector.pool import EnvPool
@@ -37,12 +38,14 @@ class Engine:
             raise UsageError("worker_resources are requests to Ray: pass backend='ray' too.")
         self._scheduler = None
         if workers:
+            if not worker_timeout > 0:
+                raise UsageError(f"worker_timeout must be above 0 seconds, not {worker_timeout}.")
+            source: WorkerSource = ProcessWorkers(self.workers, worker_timeout)
             if backend == "ray":
-                from stable_world.rollout.ray import RayWorkers as Workers
-            else:
-                from stable_world.rollout.process import ProcessWorkers as Workers  # type: ignore[assignment]
-            source = Workers(self.workers, worker_timeout, worker_resources or {})
-            self._scheduler = Scheduler(source, self.workers)
+                from stable_world.rollout.ray import RayWorkers
+
+                source = RayWorkers(worker_timeout, worker_resources or {})
+            self._scheduler = Scheduler(source, self.workers, worker_timeout)
 
     def settings(self) -> dict[str, Any]:
         """The env, its step limit and what a policy sees of it, as JSON."""

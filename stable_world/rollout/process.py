@@ -16,18 +16,9 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from stable_world.rollout.runner import Job, Runner
+from stable_world.rollout.runner import START_SECONDS, THREAD_LIMITS, Job, Runner
 from stable_world.rollout.scheduler import WorkerDiedError
 
-THREAD_LIMITS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENCV_FOR_THREADS_NUM",
-    "LP_NUM_THREADS",  # Mesa's software renderer.
-)
-#: Importing torch on a cold disk can take this long, whatever a step may take.
-START_SECONDS = 120
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[3:]; from stable_world.rollout.process import serve; "
     "serve(int(sys.argv[1]), int(sys.argv[2]))"
@@ -36,7 +27,7 @@ _DONE = "done"
 
 
 class ProcessWorkers:
-    def __init__(self, count: int, timeout: float, resources: dict[str, Any]) -> None:
+    def __init__(self, count: int, timeout: float) -> None:
         self._timeout = timeout
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         self._threads = str(max(1, cores // count))
@@ -46,9 +37,6 @@ class ProcessWorkers:
 
     def start(self) -> "ProcessWorker":
         return ProcessWorker(dict.fromkeys(THREAD_LIMITS, self._threads), self._timeout)
-
-    def close(self) -> None:
-        pass
 
 
 class ProcessWorker:
@@ -66,6 +54,9 @@ class ProcessWorker:
                 start_new_session=True,
             )
         self._kill = weakref.finalize(self, _kill, self._process, os.getpid())
+
+    def is_placed(self) -> bool:
+        return True
 
     def work(self, job: Job | None, waves: bytes) -> Iterator[Any]:
         patience = self._timeout if job is None else max(self._timeout, START_SECONDS)

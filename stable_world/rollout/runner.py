@@ -17,6 +17,15 @@ from stable_world.rollout.wave import SinkFactory, Wave, run_wave
 from stable_world.vector.pool import EnvPool
 
 HEARTBEAT_SECONDS = 0.2
+THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+    "LP_NUM_THREADS",  # Mesa's software renderer.
+)
+#: Importing torch on a cold disk can take this long, whatever a step may take.
+START_SECONDS = 120
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Hands waves to workers, replaces those that die, and returns results in order."""
 
 import itertools
-import queue
 import threading
 import time
 from collections import deque
@@ -25,6 +24,9 @@ class WorkerDiedError(Exception):
 
 
 class Worker(Protocol):
+    def is_placed(self) -> bool:
+        """False while a cluster has not found room for the worker."""
+
     def work(self, job: Job | None, waves: bytes) -> Iterator[Any]:
         """``Runner.work``, in the worker. Raises ``WorkerDiedError`` or ``TimeoutError``."""
 
@@ -38,14 +40,13 @@ class WorkerSource(Protocol):
 
     def start(self) -> Worker: ...
 
-    def close(self) -> None: ...
-
 
 class _Seat:
     """A worker, and the job that it has loaded."""
 
     worker: Worker | None = None
     job: Job | None = None
+    busy = False
 
     def vacate(self, *, at_once: bool) -> None:
         worker, self.worker, self.job = self.worker, None, None
@@ -56,8 +57,8 @@ class _Seat:
 class Scheduler:
     """Workers start when they are first needed, and stay until ``close`` or a run is cut short."""
 
-    def __init__(self, source: WorkerSource, count: int) -> None:
-        self._source = source
+    def __init__(self, source: WorkerSource, count: int, timeout: float) -> None:
+        self._source, self._timeout = source, timeout
         self._seats = [_Seat() for _ in range(count)]
         self._starting = threading.Lock()
         self._stopping = False
@@ -70,9 +71,6 @@ class Scheduler:
         job, remaining = Job.pack(driver, make_sink), iter(waves)
         self._source.prepare()
         self._stopping, self._waves_per_task = False, 1
-        free: queue.SimpleQueue[_Seat] = queue.SimpleQueue()
-        for seat in self._seats:
-            free.put(seat)
         in_flight: deque[futures.Future[list[Any]]] = deque()
         with futures.ThreadPoolExecutor(len(self._seats), "stable-world") as threads:
             try:
@@ -80,7 +78,7 @@ class Scheduler:
                     while len(in_flight) < 2 * len(self._seats) + 1:
                         if not (task := list(itertools.islice(remaining, self._waves_per_task))):
                             break
-                        in_flight.append(threads.submit(self._carry_out, free, job, task))
+                        in_flight.append(threads.submit(self._carry_out, job, task))
                     if not in_flight:
                         return
                     while not futures.wait([in_flight[0]], HEARTBEAT_SECONDS).done:
@@ -97,7 +95,6 @@ class Scheduler:
 
     def close(self) -> None:
         self._stop_workers(at_once=False)
-        self._source.close()
 
     def _stop_workers(self, *, at_once: bool) -> None:
         with self._starting:
@@ -105,45 +102,65 @@ class Scheduler:
         for seat in self._seats:
             seat.vacate(at_once=at_once)
 
-    def _carry_out(self, free: "queue.SimpleQueue[_Seat]", job: Job, task: list[Wave]) -> list[Any]:
+    def _carry_out(self, job: Job, task: list[Wave]) -> list[Any]:
         """The task's results, ending in an error if not all could be had. Runs in a thread."""
-        seat, began = free.get(), time.monotonic()
+        began = time.monotonic()
         results: list[Any] = []
         waves, deaths = deque(task), 0
-        try:
-            while waves and not (results and isinstance(results[-1], Exception)):
-                received: list[Any] = []
-                try:
-                    self._attempt(seat, job, list(waves), received)
-                    results += received
-                    waves.clear()
-                except (WorkerDiedError, TimeoutError) as error:
-                    seat.vacate(at_once=True)
-                    while waves and len(received) >= len(waves[0]):
-                        done = len(waves.popleft())
-                        results, received, deaths = results + received[:done], received[done:], 0
-                    if waves:
-                        deaths += 1
-                        results += self._verdict(error, waves[0], deaths)
-        finally:
-            free.put(seat)
+        while waves and not (results and isinstance(results[-1], Exception)):
+            received: list[Any] = []
+            try:
+                self._attempt(job, list(waves), received)
+                results += received
+                waves.clear()
+            except (WorkerDiedError, TimeoutError) as error:
+                while waves and len(received) >= len(waves[0]):
+                    done = len(waves.popleft())
+                    results, received, deaths = results + received[:done], received[done:], 0
+                if waves:
+                    deaths += 1
+                    results += self._verdict(error, waves[0], deaths)
         pace = (time.monotonic() - began) / len(task)
         self._waves_per_task = max(
             1, min(int(_TASK_SECONDS / pace), 2 * len(task), _MAX_WAVES_PER_TASK)
         )
         return results
 
-    def _attempt(self, seat: _Seat, job: Job, waves: list[Wave], received: list[Any]) -> None:
-        with self._starting:
-            if self._stopping:
-                raise WorkerDiedError("stopped")
-            worker = seat.worker = seat.worker or self._source.start()
+    def _attempt(self, job: Job, waves: list[Wave], received: list[Any]) -> None:
+        seat, worker = self._take_seat()
         new_job, seat.job = None if seat.job is job else job, job
-        for message in worker.work(new_job, pack_waves(waves)):
-            if message is not None:
-                received.append(message)
-            if isinstance(message, Exception):
-                seat.job = None
+        try:
+            for message in worker.work(new_job, pack_waves(waves)):
+                if message is not None:
+                    received.append(message)
+                if isinstance(message, Exception):
+                    seat.job = None
+        except BaseException:
+            seat.vacate(at_once=True)
+            raise
+        finally:
+            seat.busy = False
+
+    def _take_seat(self) -> tuple[_Seat, Worker]:
+        """An idle worker. Where a cluster has room for only some, those do all the work."""
+        last_work = time.monotonic()
+        while time.monotonic() < last_work + self._timeout:
+            with self._starting:
+                if self._stopping:
+                    raise WorkerDiedError("stopped")
+                for seat in self._seats:
+                    if seat.busy:
+                        last_work = time.monotonic()
+                        continue
+                    worker = seat.worker = seat.worker or self._source.start()
+                    if worker.is_placed():
+                        seat.busy = True
+                        return seat, worker
+            time.sleep(0.01)
+        raise WorkerError(
+            f"The cluster found no room for a worker in {self._timeout} seconds. Check that a node "
+            "has the worker_resources free, or raise worker_timeout to wait longer."
+        )
 
     def _verdict(self, error: Exception, wave: Wave, deaths: int) -> list[WorkerError]:
         """The error that ends the run, or none if the wave is to be tried again."""
