@@ -17,11 +17,9 @@ from stable_world.vector.slot import Slot
 from stable_world.video import VideoWriter
 
 
-def require_frames(engine: Engine, instead: str = "") -> None:
+def require_frames(engine: Engine) -> None:
     if engine.pool.setup.image_shape is None:
-        raise UsageError(
-            f"Videos need frames: make the World with image_shape=(height, width){instead}."
-        )
+        raise UsageError("Videos need frames: make the World with image_shape=(height, width).")
 
 
 class Composer:
@@ -80,9 +78,12 @@ def record_video(
     require_frames(engine)
     pool, max_steps = engine.pool, whole_number("max_steps", max_steps)
     views = [viewname] if isinstance(viewname, str) else list(viewname)
+    if not views:
+        raise UsageError("viewname must name at least one view, such as 'pixels'.")
     seeds = pool.seed_list(drawn_seed(engine.verbose) if seed is None else seed)
+    seeds = [drawn_seed(engine.verbose) if each is None else checked_seed(each) for each in seeds]
     wave = [
-        EpisodeSpec(index, checked_seed(seeds[index]) or 0, checked_options(each), 0, max_steps)
+        EpisodeSpec(index, seeds[index], checked_options(each), 0, max_steps)
         for index, each in enumerate(pool.one_each("options", options))
     ]
 

@@ -1,5 +1,6 @@
 """Resizing frames, and turning any of them into something a person can look at."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,9 +57,10 @@ def stack_vertically(frames: list[np.ndarray]) -> np.ndarray:
     return np.vstack([np.pad(f, ((0, 0), (0, width - f.shape[1]), (0, 0))) for f in frames])
 
 
+@lru_cache(maxsize=16)
 def caption(text: str, width: int, color: tuple[int, int, int] = (40, 44, 52)) -> np.ndarray:
-    """A strip of white text on ``color``, to stack above a frame of this width."""
-    size = max(9, min(16, width // 10))
+    """A read-only strip of white text on ``color``, to stack above a frame of this width."""
+    size = max(11, min(16, width // 10))
     strip = Image.new("RGB", (width, size + size % 2 + 6), color)
     font = ImageFont.load_default(size)
     ImageDraw.Draw(strip).text((3, strip.height / 2), text, "white", font, anchor="lm")

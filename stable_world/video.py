@@ -43,7 +43,7 @@ class VideoWriter:
             raise UsageError(f"fps must be a positive number, not {fps!r}.")
         if self._format == "gif" and float(fps) > MAX_GIF_FPS:
             raise UsageError(f"A GIF plays at {MAX_GIF_FPS} fps at most, not {fps}. Use mp4.")
-        self._fps = fps
+        self._fps = float(fps)
         self._staged = self.path.with_name(f".{self.path.name}.{os.getpid()}.tmp")
         self._encoder: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()

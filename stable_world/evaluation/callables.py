@@ -18,14 +18,12 @@ class Call:
     #: Parameters that take a start column or a ``goal_<column>``, and those given as they are.
     columns: dict[str, str]
     constants: dict[str, Any]
-
-    @property
-    def sets_goal(self) -> bool:
-        return any(_names_goal(column) for column in self.columns.values())
+    #: Whether it takes a value from the goal's row.
+    sets_goal: bool
 
     @property
     def sets_start(self) -> bool:
-        return not all(_names_goal(column) for column in self.columns.values())
+        return not all(map(names_goal, self.columns.values()))
 
     def apply(self, env: Any, values: Row) -> None:
         for column in self.columns.values():
@@ -35,25 +33,34 @@ class Call:
         getattr(env, self.method)(**copy.deepcopy(arguments | self.constants))
 
 
-def parse_callables(callables: Any, env: Any, columns: Collection[str]) -> list[Call]:
-    """Check each entry against the unwrapped env and the columns that it may name."""
+def parse_callables(
+    callables: Any, env: Any, start_columns: Collection[str], goal_columns: Collection[str]
+) -> list[Call]:
+    """Check each entry against the unwrapped env and the names of the two rows' values."""
     if callables is not None and (
         isinstance(callables, str) or not isinstance(callables, Sequence)
     ):
         raise UsageError(f"callables must be a list of {_FORM}.")
-    return [_parse(entry, env, columns) for entry in callables or ()]
+    known = [*start_columns, *goal_columns]
+    return [_parse(entry, env, known, goal_columns) for entry in callables or ()]
 
 
-def _parse(entry: Any, env: Any, known_columns: Collection[str]) -> Call:
+def _parse(
+    entry: Any, env: Any, known_columns: Collection[str], goal_columns: Collection[str]
+) -> Call:
     _check_keys(entry, "method", "args")
     method = getattr(env, str(entry["method"]), None)
     if not callable(method):
         methods = [name for name, _ in inspect.getmembers(type(env), callable)]
         raise unknown_name(f"method of {type(env).__name__}", entry["method"], methods)
+    if not isinstance(arguments := entry.get("args") or {}, Mapping):
+        raise _misfit(entry)
     columns, constants = {}, {}
-    for parameter, argument in (entry.get("args") or {}).items():
+    for parameter, argument in arguments.items():
         _check_keys(argument, "value", "in_dataset")
-        if not argument.get("in_dataset", True):
+        if (in_dataset := argument.get("in_dataset", True)) not in (True, False):
+            raise _misfit(argument)
+        if not in_dataset:
             constants[parameter] = argument["value"]
         elif isinstance(argument["value"], str) and argument["value"] in known_columns:
             columns[parameter] = argument["value"]
@@ -65,7 +72,8 @@ def _parse(entry: Any, env: Any, known_columns: Collection[str]) -> Call:
         raise UsageError(
             f"callables cannot call {entry['method']}{inspect.signature(method)}: {error}."
         ) from None
-    return Call(entry["method"], columns, constants)
+    sets_goal = any(column in goal_columns for column in columns.values())
+    return Call(entry["method"], columns, constants, sets_goal)
 
 
 def _check_keys(entry: Any, required: str, optional: str) -> None:
@@ -73,8 +81,12 @@ def _check_keys(entry: Any, required: str, optional: str) -> None:
         for key in set(entry) - {required, optional}:
             raise unknown_name("key in callables", key, [required, optional])
     if not isinstance(entry, Mapping) or required not in entry:
-        raise UsageError(f"Each of callables has the form {_FORM}; {entry!r} does not fit it.")
+        raise _misfit(entry)
 
 
-def _names_goal(column: str) -> bool:
+def _misfit(part: Any) -> UsageError:
+    return UsageError(f"Each of callables has the form {_FORM}; {part!r} does not fit it.")
+
+
+def names_goal(column: str) -> bool:
     return column == "goal" or column.startswith("goal_")

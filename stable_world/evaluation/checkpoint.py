@@ -1,10 +1,11 @@
 """The saved progress of an evaluation."""
 
-import dataclasses
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from stable_world.data.paths import get_cache_dir
 from stable_world.errors import UsageError, warn
@@ -20,9 +21,9 @@ class Checkpoint:
     """One JSON file, replaced whole, so that two runs can never mix their episodes in it."""
 
     def __init__(self, path: PathLike | None, settings: dict[str, Any]) -> None:
-        if path is None:
-            path = get_cache_dir() / "checkpoints" / f"evaluation-{digest(settings)}.json"
-        self.path = Path(path).expanduser()
+        self.path = get_cache_dir() / "checkpoints" if path is None else Path(path).expanduser()
+        if path is None or self.path.is_dir():
+            self.path /= f"evaluation-{digest(settings)}.json"
         self._settings = settings
         self._encoded: list[str] = []
 
@@ -33,20 +34,33 @@ class Checkpoint:
         content = read_json(self.path, "checkpoint")
         if not isinstance(content, dict) or content.get("format") != _FORMAT:
             raise UsageError(f"{self.path} is not a checkpoint. Give another checkpoint_path.")
-        if content["version"] != FORMAT_VERSION:
+        if content.get("version") != FORMAT_VERSION:
             raise UsageError(
-                f"{self.path} has format version {content['version']}. Upgrade stable-world, or "
-                "give another checkpoint_path."
+                f"{self.path} has format version {content.get('version')}. Upgrade stable-world, "
+                "or give another checkpoint_path."
             )
-        if differing := differences(content["settings"], self._settings):
+        try:
+            differing = differences(content["settings"], self._settings)
+            outcomes = [Outcome(**each) for each in decode(content["outcomes"], strict=False)]
+            if [each.index for each in outcomes] != list(range(len(outcomes))):
+                raise ValueError("episodes are missing")
+            seed = int(content["first_seed"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise UsageError(
+                f"The checkpoint {self.path} is damaged ({error!r}). Remove it to start afresh."
+            ) from error
+        if differing:
             warn(f"Starting afresh: {self.path} is of another evaluation ({'; '.join(differing)}).")
             return None, []
-        outcomes = [Outcome(**each) for each in decode(content["outcomes"], strict=False)]
-        return content["first_seed"], outcomes
+        return seed, outcomes
 
     def save(self, first_seed: int | None, outcomes: Sequence[Outcome]) -> None:
         for outcome in outcomes[len(self._encoded) :]:
-            self._encoded.append(json.dumps(encode(dataclasses.asdict(outcome))))
+            last_values = {  # As arrays, NumPy's numbers keep their dtype.
+                key: np.asarray(value) if isinstance(value, np.number) else value
+                for key, value in outcome.last_values.items()
+            }
+            self._encoded.append(json.dumps(encode(vars(outcome) | {"last_values": last_values})))
         head = {
             "format": _FORMAT,
             "version": FORMAT_VERSION,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stable_world.episode import EpisodeSpec
-from stable_world.errors import UsageError, warn
+from stable_world.errors import UsageError, warn, whole_number
 from stable_world.evaluation.checkpoint import Checkpoint
 from stable_world.evaluation.episode_sets import EpisodeSet
 from stable_world.evaluation.films import film_for
@@ -52,6 +52,7 @@ class Evaluation:
         }
         self.outcomes: list[Outcome] = []
         self._seed, self._checkpoint = episodes.seed, None
+        dump_every = whole_number("dump_every", dump_every, -1)
         self._dump_every = dump_every if dump_every > 0 else engine.pool.num_envs
         if dump_every > 0 or checkpoint_path is not None:
             asked = {"episodes": episodes.count, "seed": self._seed, "eval_keys": self._keys}
@@ -117,7 +118,9 @@ class Evaluation:
             write_atomically(self._videos / f"{name}_{outcome.index}.mp4", outcome.video)
             outcome.video = None
         if not self.outcomes:
-            check_keys_came([outcome], self._episodes.rule, self._keys, final=False)
+            for key in check_keys_came([outcome], self._episodes.rule, self._keys, final=False):
+                message = f"The first episode gave no {key!r}. If none does, that is an error."
+                notify(message, self._engine.verbose)
         self.outcomes.append(outcome)
 
     def _save(self) -> int:

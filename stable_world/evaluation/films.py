@@ -1,5 +1,6 @@
 """Videos of evaluated episodes. They travel as bytes, since a worker may share no disk."""
 
+import math
 import tempfile
 from collections.abc import Container
 from pathlib import Path
@@ -15,53 +16,80 @@ from stable_world.vector.slot import Slot
 from stable_world.video import VideoWriter
 
 FPS = 15
+#: Narrower panels are enlarged by a whole factor, so that their labels can be read.
+MIN_PANEL_WIDTH = 96
 _GREEN, _RED = (22, 128, 61), (185, 28, 28)
 
 
 class EpisodeFilm:
-    """The views above the goal, as ``record_video`` has them."""
+    """The views above the goal, as ``record_video`` has them.
+
+    Frames wait on disk until the episode ends: an encoder for each env would take 40 MB apiece.
+    """
 
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory()
-        self._video = VideoWriter(Path(self._folder.name, "episode.mp4"), FPS)
+        self._spool_path = Path(self._folder.name, "frames")
+        self._spool = zstandard.open(self._spool_path, "wb", zstandard.ZstdCompressor(level=1))
+        self._shapes: list[tuple[int, ...]] = []
         self._compose = Composer()
 
     def add(self, slot: Slot, succeeded: bool) -> None:
-        self._video.add(self._compose(slot))
+        self._keep(self._compose(slot))
 
     def finish(self) -> bytes:
-        return self._video.close().read_bytes()
+        self._spool.close()
+        with (
+            zstandard.open(self._spool_path, "rb") as spool,
+            VideoWriter(Path(self._folder.name, "episode.mp4"), FPS) as video,
+        ):
+            for shape in self._shapes:
+                video.add(np.frombuffer(spool.read(math.prod(shape)), np.uint8).reshape(shape))
+        return video.path.read_bytes()
 
     def discard(self) -> None:
-        self._video.discard()
-        self._folder.cleanup()
+        with self._folder:
+            self._spool.close()
+
+    def _keep(self, frame: np.ndarray) -> None:
+        self._spool.write(frame.tobytes())
+        self._shapes.append(frame.shape)
 
 
 class TaskFilm(EpisodeFilm):
-    """The rollout above the recorded clip, with the goal beside both."""
+    """The rollout above the recorded clip, with the goal beside both. It lasts until both end."""
 
     def __init__(self, start: DatasetStart) -> None:
         super().__init__()
-        self._clip = start.clip
+        self._clip, self._view = start.clip, start.view
 
     def add(self, slot: Slot, succeeded: bool) -> None:
-        frames = slot.frames()
-        rollout = pictures_of("pixels", frames, slot)[0]
-        height, width, _ = rollout.shape
-        recorded = goal = np.zeros_like(rollout)
-        if self._clip:
-            data = zstandard.decompress(self._clip[min(slot.steps, len(self._clip) - 1)])
-            recorded = np.frombuffer(data, np.uint8).reshape(rollout.shape)
+        frames, shape = slot.frames(), slot.setup.image_shape
+        assert shape is not None
+        view = self._view if self._view in frames else "pixels"
+        rollout = resize(pictures_of(view, frames, slot)[0], shape)
+        goal = blank = np.zeros_like(rollout)
         if "goal" in frames:
-            goal = resize(pictures_of("goal", frames, slot)[0], (height, width))
+            goal = resize(pictures_of("goal", frames, slot)[0], shape)
         if slot.live:
-            status = caption(f"rollout {slot.steps}", width)
+            top = _panel(rollout, f"rollout, step {slot.steps}")
         else:
-            status = caption(
-                *(("success", width, _GREEN) if succeeded else ("failure", width, _RED))
-            )
-        left = stack_vertically([status, rollout, caption("recorded", width), recorded])
-        self._video.add(np.hstack([left, stack_vertically([caption("goal", width), goal] * 2)]))
+            outcome, color = ("success", _GREEN) if succeeded else ("failure", _RED)
+            top = _panel(rollout, f"{outcome}, step {slot.steps}", color)
+        right = np.vstack([_panel(goal, "goal")] * 2)
+        last = slot.steps if slot.live else max(slot.steps, len(self._clip) - 1)
+        for step in range(slot.steps, last + 1):
+            recorded = blank
+            if self._clip:
+                data = zstandard.decompress(self._clip[min(step, len(self._clip) - 1)])
+                recorded = np.frombuffer(data, np.uint8).reshape(rollout.shape)
+            self._keep(np.hstack([np.vstack([top, _panel(recorded, "recorded")]), right]))
+
+
+def _panel(picture: np.ndarray, label: str, *color: tuple[int, int, int]) -> np.ndarray:
+    factor = math.ceil(MIN_PANEL_WIDTH / picture.shape[1])
+    enlarged = picture.repeat(factor, 0).repeat(factor, 1)
+    return stack_vertically([caption(label, enlarged.shape[1], *color), enlarged])
 
 
 def film_for(wanted: Container[int] | None, spec: EpisodeSpec) -> EpisodeFilm | None:

@@ -115,7 +115,7 @@ class EvalResult(dict[str, Any]):
     def to_json(self) -> dict[str, Any]:
         """What ``save`` writes."""
         typed = _PER_EPISODE | _PER_TASK
-        values = {key: value.tolist() if key in typed else value for key, value in self.items()}
+        values = dict(self) | {key: np.asarray(self[key]).tolist() for key in typed if key in self}
         return {
             "format": _FORMAT,
             "version": FORMAT_VERSION,

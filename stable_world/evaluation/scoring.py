@@ -1,10 +1,11 @@
 """Success rules, and the sink that turns an episode into its outcome."""
 
 import difflib
+import functools
 import hashlib
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -133,14 +134,15 @@ class Scorer:
 
 def check_keys_came(
     outcomes: Sequence[Outcome], rule: SuccessRule, eval_keys: Sequence[str], *, final: bool
-) -> None:
-    """Raise for a key that no episode gave. It may yet come, unless it looks like a misspelling."""
+) -> list[str]:
+    """The keys that no episode gave and that may yet come. A likely misspelling raises at once."""
     missing = [key for key in eval_keys if not any(key in each.last_values for each in outcomes)]
     if not any(each.signals for each in outcomes):
         missing.append(rule.names[0])
     for key in missing:
         if final or difflib.get_close_matches(key, outcomes[0].known_keys, cutoff=0.85):
             raise unknown_name("info key", key, outcomes[0].known_keys)
+    return missing
 
 
 def _truth(value: Any, source: str) -> bool:
@@ -153,28 +155,39 @@ def _truth(value: Any, source: str) -> bool:
 
 
 def _bytes(value: Any) -> bytes:
-    return value.tobytes() if isinstance(value, np.ndarray | np.generic) else str(value).encode()
+    is_numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind != "O"
+    return value.tobytes() if is_numeric else repr(encode(value)).encode()
 
 
 def _start_digest(slot: Slot) -> str:
     """Tells whether two episodes began alike, whatever the scene looked like."""
     row = slot.row
-    named = [row[key] for key in ("state", "goal_state") if key in row]
-    parts = named or [encode(slot.observation)]
+    parts = [row["state"] if "state" in row else encode(slot.observation)]
+    parts += [row["goal_state"]] if "goal_state" in row else []
     return hashlib.sha256(b"".join(map(_bytes, parts))).hexdigest()[:16]
 
 
 def _code_digest(function: Any) -> str:
     """Tells apart two functions of one name, such as two lambdas."""
-    if not inspect.isfunction(function):
-        return digest(encode(function))
-    code = function.__code__
-    constants = [c for c in code.co_consts if not isinstance(c, types.CodeType)]
-    used = inspect.getclosurevars(function)
-    numbers = {
-        name: value
-        for name, value in {**used.globals, **used.nonlocals}.items()
-        if isinstance(value, int | float | str | np.number)
-    }
-    parts = [code.co_code.hex(), code.co_names, constants, function.__defaults__, numbers]
-    return digest(encode(parts))
+    if isinstance(function, functools.partial):
+        return digest([_code_digest(function.func), encode(function)])
+    if not inspect.isfunction(function):  # A method, or an object that can be called.
+        return digest(encode(_plain(getattr(getattr(function, "__self__", function), "__dict__", {}))))
+    code = _code_parts(function.__code__, function.__globals__)
+    closed = _plain(inspect.getclosurevars(function).nonlocals)
+    return digest(encode([code, closed, function.__defaults__, function.__kwdefaults__]))
+
+
+def _code_parts(code: types.CodeType, namespace: Mapping[str, Any]) -> list[Any]:
+    constants = [
+        _code_parts(each, namespace) if isinstance(each, types.CodeType) else each
+        for each in code.co_consts
+    ]
+    used = _plain({name: namespace.get(name) for name in code.co_names})
+    return [code.co_code.hex(), code.co_names, constants, used]
+
+
+def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The thresholds and targets among these. A list or dict may be a log that the rule fills."""
+    kinds = int | float | str | tuple | np.number | np.ndarray
+    return {name: value for name, value in values.items() if isinstance(value, kinds)}

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
+from stable_world.data.schema import column_name
 from stable_world.episode import EpisodeSpec, Row, is_action, is_view
 from stable_world.errors import warn
-from stable_world.evaluation.callables import Call
+from stable_world.evaluation.callables import Call, names_goal
 from stable_world.vector.actions import action_from_row
 from stable_world.vector.slot import Slot
 
@@ -16,6 +18,8 @@ from stable_world.vector.slot import Slot
 TOLERANCE = {"replay": 1e-6, "callables": 1e-3}
 #: These describe the run that made a row, not the state of the env.
 BOOKKEEPING = frozenset({"id", "seed", "ep_idx", "episode_idx", "truncated", "render_time"})
+#: These can differ from the record, but agreeing in them alone says nothing about a state.
+_UNTELLING = ("reward", "terminated", "step_idx", "variation.")
 _STATE_KEYS = ("state", "qpos", "proprio", "observation")
 
 
@@ -39,6 +43,8 @@ class DatasetStart:
     goal_infos: Row
     goal_frames: dict[str, np.ndarray]
     calls: Sequence[Call]
+    #: The column that the goal image and the clip come from.
+    view: str
     #: The recorded frames from start to goal, compressed, if the task is filmed.
     clip: Sequence[bytes] = ()
 
@@ -56,8 +62,9 @@ class DatasetStart:
             slot.rewrite_history([self._over(own, row) for row in self.history])
         if hasattr(env, "set_goal_row") and not any(call.sets_goal for call in self.calls):
             observed = env.set_goal_row(self.goal_row)
-            if observed is not None and self.method == "replay":
-                slot.observe_again(*observed)
+            if observed is not None:
+                observation, info = observed
+                slot.observe_again(_through_wrappers(slot.env, observation), info)
         slot.pin(self.goal_infos, self.goal_frames)
         place = {"episode": self.episode, "step": self.step, "method": self.method}
         return place | {"error": error, "key": key, "off": bool(share > TOLERANCE[self.method])}
@@ -83,16 +90,24 @@ class DatasetStart:
         # The rest may rightly differ: the goal is not the recorded one.
         shared = [key for key in _STATE_KEYS if key in slot.row and key in self.next_row]
         named = [name for call in self.calls for name in call.columns.values()]
-        keys = [name for name in named if not name.startswith("goal")] + shared[:1]
+        keys = [name for name in named if not names_goal(name)] + shared[:1]
         return distance(slot.row, self.next_row, keys)
 
     @staticmethod
     def _over(own: Row, recorded: Row) -> Row:
         """A recorded row, with the keys that the env gives and the episode's own id and flags."""
-        kept = {
-            key: value for key, value in recorded.items() if key in own and key not in BOOKKEEPING
-        }
-        return own | kept | {"terminated": False}
+        row = own | {"terminated": False}
+        for key in own.keys() - BOOKKEEPING - {"terminated"}:
+            row[key] = recorded.get(column_name(key), own[key])
+        return row
+
+
+def _through_wrappers(env: gym.Env[Any, Any], observation: Any) -> Any:
+    """An observation of the unwrapped env, as its observation wrappers pass it on."""
+    if not isinstance(env, gym.Wrapper):
+        return observation
+    inner = _through_wrappers(env.env, observation)
+    return env.observation(inner) if isinstance(env, gym.ObservationWrapper) else inner
 
 
 def distance(
@@ -104,6 +119,7 @@ def distance(
     the difference is NaN.
     """
     errors = {}
+    row = {column_name(key): value for key, value in row.items() if key not in BOOKKEEPING}
     for key in recorded if keys is None else keys:
         is_picture = is_view(key) or (key == "goal" and np.ndim(recorded[key]) > 1)
         if (
@@ -114,7 +130,7 @@ def distance(
             found, wanted = np.asarray(row[key]), np.asarray(recorded[key])
             if found.dtype.kind in "biuf" and wanted.dtype.kind in "biuf" and wanted.size:
                 errors[key] = _difference(found.astype(float), wanted.astype(float))
-    if not errors:
+    if not any(error or not key.startswith(_UNTELLING) for key, (error, _) in errors.items()):
         return np.nan, 0.0, ""
     worst = max(errors, key=lambda key: errors[key][1])
     return max(error for error, _ in errors.values()), errors[worst][1], worst

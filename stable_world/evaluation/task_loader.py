@@ -10,7 +10,7 @@ from stable_world.data.reader import open_dataset
 from stable_world.data.schema import NO_SEED
 from stable_world.episode import EpisodeSpec, Row, is_action, is_view
 from stable_world.errors import UsageError, warn
-from stable_world.evaluation.callables import parse_callables
+from stable_world.evaluation.callables import names_goal, parse_callables
 from stable_world.evaluation.starts import DatasetStart
 from stable_world.evaluation.tasks import Tasks
 from stable_world.images import is_image, resize, viewable
@@ -33,24 +33,33 @@ class TaskLoader:
         self._check_rows(set(allowed.tolist()))
         self._seeds = self._reader.seeds()
         kinds = self._reader.kinds
-        # A goal's own goal would only confuse, and its action lies beyond the task.
-        self._goal_columns = [name for name in kinds if not name.startswith("goal")]
-        names = [*kinds, *(f"goal_{name}" for name in self._goal_columns)]
+        # The goal row's own goal would only confuse.
+        self._goal_columns = [name for name in kinds if not names_goal(name)]
         self._view = "pixels" if "pixels" in kinds else next(filter(is_view, kinds), None)
-        self._calls = parse_callables(callables, self._env, names + ["goal"] * bool(self._view))
+        goal_names = [f"goal_{name}" for name in self._goal_columns] + ["goal"] * bool(self._view)
+        self._calls = parse_callables(callables, self._env, kinds, goal_names)
         sets_start = any(call.sets_start for call in self._calls)
         self._method = "callables" if sets_start else "replay"
         if self._method == "replay":
             self._check_replayable(engine.settings()["env"]["id"])
-        # Tells apart tasks that are listed twice, so that they get other noise.
+        # Tells apart tasks with one seed and start, so that they get other ids and other noise.
         self._repeats, seen = [], {}
-        for place in zip(tasks.episodes_idx, tasks.start_steps, strict=True):
+        for episode, step in zip(tasks.episodes_idx, tasks.start_steps, strict=True):
+            place = self._seed(episode), step
             seen[place] = seen.get(place, -1) + 1
             self._repeats.append(seen[place])
 
     def warn_if_goal_is_lost(self, *, scored_by_function: bool) -> None:
-        receives = hasattr(self._env, "set_goal_row") or any(c.sets_goal for c in self._calls)
-        if not receives and not scored_by_function:
+        by_callables = any(call.sets_goal for call in self._calls)
+        by_hook = hasattr(self._env, "set_goal_row") and not by_callables
+        setup = self._setup
+        if self._view is None and setup.image_shape and setup.goal_conditioned and not by_hook:
+            warn(
+                f"{self._reader.path} holds no frames, so a `goal` image that the policy sees is "
+                "the env's own, and may not show the goal of the task. Record with an "
+                "image_shape, or pass goal_conditioned=False."
+            )
+        if not (by_hook or by_callables or scored_by_function):
             warn(
                 f"{type(self._env).__name__} never receives the goal of a task, so success is "
                 "judged by a goal of its own. Pass it a 'goal_<column>' in callables, or give "
@@ -104,15 +113,18 @@ class TaskLoader:
             goal_infos=goal_infos,
             goal_frames=goal_frames,
             calls=self._calls,
+            view=self._view or "pixels",
             clip=self._clip(rows[step : goal_step + 1]) if filmed else (),
         )
-        seed = int(self._seeds[episode])
-        seed = derive_seed(episode, "unseeded episode", bits=31) if seed == NO_SEED else seed
         variant = (
             derive_seed(episode, step, self._repeats[index]) if self._repeats[index] else step + 1
         )
         options = self._options(episode, start_row)
-        return EpisodeSpec(index, seed, options, variant, self._budget, start)
+        return EpisodeSpec(index, self._seed(episode), options, variant, self._budget, start)
+
+    def _seed(self, episode: int) -> int:
+        seed = int(self._seeds[episode])
+        return derive_seed(episode, "unseeded episode", bits=31) if seed == NO_SEED else seed
 
     def _check_rows(self, allowed: set[int]) -> None:
         tasks, path = self._tasks, self._reader.path
@@ -170,7 +182,7 @@ class TaskLoader:
         with_images = setup.goal_conditioned
         for key, value in goal.items():
             column = key.removeprefix("goal_")
-            if is_action(column) and not isinstance(value, str):
+            if is_action(column):  # It lies beyond the task, or is the recorded next action.
                 infos[key] = np.full(np.shape(value), np.nan, np.float32)
             elif not is_view(column):
                 infos[key] = value

@@ -1,6 +1,7 @@
 """Lists of tasks: places to start in recorded episodes, and how far ahead the goal lies."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,6 @@ from stable_world.episode import Row
 from stable_world.errors import UsageError, unknown_name, whole_number
 from stable_world.files import PathLike, read_json, write_atomically
 from stable_world.seeding import stream
-from stable_world.settings import decode
 
 FORMAT_VERSION = 1
 _REQUIRED = ("episodes_idx", "start_steps", "goal_offset_steps")
@@ -55,7 +55,8 @@ class Tasks:
         """Write the tasks as JSON."""
         content = {"version": FORMAT_VERSION, **{name: getattr(self, name) for name in _REQUIRED}}
         if self.dataset is not None:
-            content["dataset"] = str(open_dataset(self.dataset)[0].path)
+            named = isinstance(self.dataset, str | os.PathLike)
+            content["dataset"] = str(self.dataset if named else open_dataset(self.dataset)[0].path)
         return write_atomically(path, json.dumps(content, ensure_ascii=False) + "\n")
 
     @classmethod
@@ -73,7 +74,10 @@ class Tasks:
             raise unknown_name(f"key in {path}:", key, [*_REQUIRED, "dataset"])
         if missing := [name for name in _REQUIRED if name not in content]:
             raise UsageError(f"The task list {path} lacks {', '.join(missing)}.")
-        return cls(**content)
+        try:
+            return cls(**content)
+        except UsageError as error:
+            raise UsageError(f"In the task list {path}: {error}") from None
 
 
 def sample_tasks(
@@ -91,24 +95,22 @@ def sample_tasks(
     no limit). Starts that already satisfy their goal are left out, by ``solved(row, goal_row)``,
     else by the recorded env's own rule, else where ``state`` or ``observation`` is equal in both.
     """
-    count, offset = (
-        whole_number("count", count),
-        whole_number("goal_offset_steps", goal_offset_steps),
-    )
-    seed = whole_number("seed", seed, 0)
-    limit = starts_per_episode and whole_number("starts_per_episode", starts_per_episode)
+    count, seed = whole_number("count", count), whole_number("seed", seed, 0)
+    offset = whole_number("goal_offset_steps", goal_offset_steps)
+    if starts_per_episode is not None:
+        whole_number("starts_per_episode", starts_per_episode)
     reader, episodes = open_dataset(dataset)
     solved = solved or _solved_rule(reader)
     order = stream(seed, "tasks").permutation(episodes[reader.lengths[episodes] >= offset])
     sources = {int(each): _open_starts(reader, each, offset, seed, solved) for each in order}
     chosen: list[tuple[int, int]] = []
     rounds = 0
-    while sources and len(chosen) < count and rounds != limit:
+    while sources and len(chosen) < count and rounds != starts_per_episode:
         rounds += 1
         for episode in list(sources):
             if (start := next(sources[episode], None)) is None:
                 del sources[episode]
-            elif len(chosen) < count:
+            else:
                 chosen.append((episode, start))
             if len(chosen) == count:
                 break
@@ -135,14 +137,10 @@ def _open_starts(
 
 
 def _solved_rule(reader: DatasetReader) -> Callable[[Row, Row], bool]:
-    env = reader.run_of(0).get("env") or {}
+    name = str((reader.run_of(0).get("env") or {}).get("id"))
     # Only our own envs are built: a file must not choose what code runs, or with what arguments.
-    if (
-        str(env.get("id")).startswith("sw/")
-        and env["id"] in gym.registry
-        and "state" in reader.kinds
-    ):
-        with gym.make(env["id"], **decode(env["arguments"])) as built:
-            return built.unwrapped.row_reaches_goal  # type: ignore[attr-defined]
+    if name.startswith("sw/") and name in gym.registry and "state" in reader.kinds:
+        with gym.make(name) as env:
+            return env.unwrapped.row_reaches_goal  # type: ignore[attr-defined]
     key = next((name for name in ("state", "observation") if name in reader.kinds), "")
     return lambda row, goal: key in row and np.array_equal(row[key], goal.get(key))
