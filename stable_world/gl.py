@@ -40,6 +40,19 @@ def bind_gl_context(env: Any) -> None:
         viewer.make_context_current()
 
 
+def aim_camera(env: Any) -> None:
+    """Call after resetting a Gymnasium MuJoCo env. Other envs are left alone.
+
+    Those envs aim their free camera once, at the scene of their first frame. An episode's frames
+    would then depend on which episode the env ran first, and so on ``num_envs``.
+    """
+    for viewer in _offscreen_viewers(env):
+        renderer = env.unwrapped.mujoco_renderer
+        viewer._init_camera()
+        renderer.viewer = viewer
+        renderer._set_cam_config()
+
+
 def release_gl_context(env: Any) -> None:
     """Call before closing one of several Gymnasium MuJoCo envs. Other envs are left alone.
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import numbers
 import os
 import subprocess
 import tempfile
@@ -39,7 +38,7 @@ class VideoWriter:
         self._format = self.path.suffix.removeprefix(".").lower()
         if self._format not in _ENCODINGS:
             raise unknown_name("video format", self._format, _ENCODINGS)
-        if not isinstance(fps, numbers.Real) or not 0 < float(fps) < math.inf:
+        if not isinstance(fps, int | float | np.number) or not 0 < float(fps) < math.inf:
             raise UsageError(f"fps must be a positive number, not {fps!r}.")
         if self._format == "gif" and float(fps) > MAX_GIF_FPS:
             raise UsageError(f"A GIF plays at {MAX_GIF_FPS} fps at most, not {fps}. Use mp4.")

@@ -10,6 +10,7 @@ from pathlib import Path
 import gymnasium as gym
 import h5py
 import hdf5plugin  # noqa: F401 (registers the zstd filter)
+import imageio_ffmpeg
 import numpy as np
 import psutil
 
@@ -84,6 +85,12 @@ def assert_is_start_of(path, whole):
         expected = full[name][: count if name in ("ep_len", "ep_offset") else rows]
         np.testing.assert_array_equal(values, expected, err_msg=name)
     return count
+
+
+def frames_of(video):
+    stream = imageio_ffmpeg.read_frames(str(video))
+    width, height = next(stream)["size"]
+    return np.stack([np.frombuffer(data, np.uint8).reshape(height, width, 3) for data in stream])
 
 
 def start_script(folder, source, *arguments, **options):

@@ -186,6 +186,7 @@ def _to_column(key: str, values: list[Any]) -> np.ndarray:
     types = set(map(type, values))
     if all(issubclass(each, str) for each in types):
         return _text(key, np.array(values, dtype=object))
+    uniform: np.ndarray | None
     if types == {np.ndarray} and len({(value.dtype, value.shape) for value in values}) == 1:
         uniform = np.array(values)
     else:

@@ -104,10 +104,11 @@ class _Copier:
             # Opened for each column, since a reader keeps a cache for every column it has read.
             reader = selection.open()
             stored = selection.columns.get(column.name)
+            name = stored.name if stored else None
             step = max(1, _BLOCK_BYTES // max(64, column.kind.row_bytes))
             for start in range(0, len(rows), step):
                 block = rows[start : start + step]
-                self._copy(column, reader, stored and stored.name, block, self._row + start)
+                self._copy(column, reader, name, block, self._row + start)
                 self._bytes += len(block) * column.kind.row_bytes
                 self._bar.update(self._bytes // 10**6 - self._bar.n)
         if "id" in self._datasets and "id" in selection.columns:

@@ -98,7 +98,7 @@ def check_no_repeats(selections: Sequence[Selection]) -> None:
             alike.setdefault((seed, made), []).append((selection, episode))
             if is_known and len(alike[seed, made]) > 1:
                 reason = f"the seed {seed} and the same policy and options"
-                raise _repeat(*alike[seed, made], reason)
+                raise _repeat(alike[seed, made][0], (selection, episode), reason)
     opened = functools.lru_cache(2)(Selection.open)
     for group in alike.values():
         # A file that repeats itself is left as it is.

@@ -14,17 +14,20 @@ from stable_world.data.journal import PagedFile, commit_gate, recover
 from stable_world.errors import DatasetError
 
 _CHUNK_CACHE_BYTES = 64 * 2**20
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_OPEN_FOR_SWMR_WRITE = 4
 
 
 class Source:
+    _pid: int
+    _datasets: dict[str, h5py.Dataset]
+
     def __init__(self, path: Path) -> None:
         self.path = path
         # Where the folder is read-only, the side file is laid over the file instead.
         with contextlib.suppress(OSError):
             recover(path)
         self._open()
-        #: Whether another library's writer has the file open, or died with it open.
-        self.left_open = False
 
     @contextlib.contextmanager
     def structure(self) -> Iterator[h5py.File]:
@@ -46,10 +49,10 @@ class Source:
         return self._datasets[name]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path, "left_open": self.left_open, "_inode": self._inode}
+        return {"path": self.path, "_inode": self._inode}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.path, self.left_open = state["path"], state["left_open"]
+        self.path = state["path"]
         self._open()
         self.bytes.load_journal()
         if self._inode != state["_inode"]:
@@ -58,19 +61,18 @@ class Source:
     def _open(self) -> None:
         self.bytes = PagedFile(self.path)
         self._inode = os.fstat(self.bytes.descriptor).st_ino
-        self._pid = -1
-        self._datasets: dict[str, h5py.Dataset] = {}
+        self._pid, self._datasets = -1, {}
+        # From version 2 on, HDF5's superblock has its version in byte 8 and its flags in byte 11.
+        head = self.bytes.read_at(0, 12).ljust(12, b"\0")
+        has_flags = head.startswith(_SIGNATURE) and head[8] >= 2
+        #: Whether another library's writer has the file open, or died with it open.
+        self.left_open = has_flags and bool(head[11] & _OPEN_FOR_SWMR_WRITE)
 
     def _open_h5(self, **options: Any) -> h5py.File:
         try:
-            if not self.left_open:
-                try:
-                    return h5py.File(self.bytes, "r", **options)
-                except OSError as error:
-                    if "already open for write" not in str(error):
-                        raise
-                self.left_open = True
-            return h5py.File(self.path, "r", swmr=True, **options)
+            if self.left_open:
+                return h5py.File(self.path, "r", swmr=True, **options)
+            return h5py.File(self.bytes, "r", **options)
         except OSError as error:
             if "truncated" in str(error):
                 cause = "is truncated: copy or download it again"

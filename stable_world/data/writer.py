@@ -70,6 +70,11 @@ class DatasetWriter:
     the first commit. ``metadata`` is stored by the next commit.
     """
 
+    columns: ColumnSet
+    _file: TransactionalFile
+    _h5: h5py.File
+    _stored_metadata: dict[str, Any] | None
+
     def __init__(self, path: Path, *, overwrite: bool = False) -> None:
         self.path = path.resolve()
         self._cleanup = contextlib.ExitStack()

@@ -55,8 +55,12 @@ class Evaluation:
         dump_every = whole_number("dump_every", dump_every, -1)
         self._dump_every = dump_every if dump_every > 0 else engine.pool.num_envs
         if dump_every > 0 or checkpoint_path is not None:
-            asked = {"episodes": episodes.count, "seed": self._seed, "eval_keys": self._keys}
-            asked["videos"] = self._videos and str(self._videos.absolute())
+            asked = {
+                "episodes": episodes.count,
+                "seed": self._seed,
+                "eval_keys": self._keys,
+                "videos": self._videos and str(self._videos.absolute()),
+            }
             self._checkpoint = Checkpoint(checkpoint_path, self._settings | asked)
             self._resume(self._checkpoint)
         if self._seed is None:

@@ -172,7 +172,9 @@ def _code_digest(function: Any) -> str:
     if isinstance(function, functools.partial):
         return digest([_code_digest(function.func), encode(function)])
     if not inspect.isfunction(function):  # A method, or an object that can be called.
-        return digest(encode(_plain(getattr(getattr(function, "__self__", function), "__dict__", {}))))
+        return digest(
+            encode(_plain(getattr(getattr(function, "__self__", function), "__dict__", {})))
+        )
     code = _code_parts(function.__code__, function.__globals__)
     closed = _plain(inspect.getclosurevars(function).nonlocals)
     return digest(encode([code, closed, function.__defaults__, function.__kwdefaults__]))

@@ -43,7 +43,8 @@ class TaskLoader:
         if self._method == "replay":
             self._check_replayable(engine.settings()["env"]["id"])
         # Tells apart tasks with one seed and start, so that they get other ids and other noise.
-        self._repeats, seen = [], {}
+        self._repeats = []
+        seen: dict[tuple[int, int], int] = {}
         for episode, step in zip(tasks.episodes_idx, tasks.start_steps, strict=True):
             place = self._seed(episode), step
             seen[place] = seen.get(place, -1) + 1

@@ -143,4 +143,4 @@ def _solved_rule(reader: DatasetReader) -> Callable[[Row, Row], bool]:
         with gym.make(name) as env:
             return env.unwrapped.row_reaches_goal  # type: ignore[attr-defined]
     key = next((name for name in ("state", "observation") if name in reader.kinds), "")
-    return lambda row, goal: key in row and np.array_equal(row[key], goal.get(key))
+    return lambda row, goal: key in row and key in goal and np.array_equal(row[key], goal[key])

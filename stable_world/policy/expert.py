@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from stable_world.errors import UsageError
 from stable_world.policy.base import Infos, SeededPolicy, ignores_infos
+from stable_world.vector.values import batch_of
 
 
 class ExpertPolicy(SeededPolicy):
@@ -46,7 +46,7 @@ class ExpertPolicy(SeededPolicy):
         if not isinstance(space, spaces.Box):
             filler = next(iter(actions.values()))
             each = [actions.get(position, filler) for position in range(len(envs))]
-            return concatenate(space, each, create_empty_array(space, len(envs)))
+            return batch_of(space, each)
         batch = np.zeros((len(envs), *space.shape), space.dtype)
         for position, action in actions.items():
             if self.action_noise:

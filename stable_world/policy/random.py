@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from stable_world.policy.base import Infos, SeededPolicy, ignores_infos
+from stable_world.vector.values import batch_of
 
 
 class RandomPolicy(SeededPolicy):
@@ -37,7 +37,7 @@ class RandomPolicy(SeededPolicy):
             draws = np.array([generator.random(space.shape) for generator in self.generators])
             return (space.low + draws * self._range).astype(space.dtype)
         samples = [sampler.sample() for sampler in self._samplers]
-        return concatenate(space, samples, create_empty_array(space, len(samples)))
+        return batch_of(space, samples)
 
     def _seed_samplers(self) -> None:
         for sampler, generator in zip(self._samplers, self.generators, strict=False):

@@ -104,7 +104,7 @@ def _check_same_columns(stored: DatasetReader, runs: list[Run], given: Run) -> N
 def _check_no_repeat(stored: DatasetReader, run: Run, done: int, total: int) -> None:
     seeds, mine = stored.seeds(), only(EPISODE_SETTINGS, run)
     for episode in np.flatnonzero((seeds >= run["seed"] + done) & (seeds < run["seed"] + total)):
-        if only(EPISODE_SETTINGS, stored.run_of(episode)) == mine:
+        if only(EPISODE_SETTINGS, stored.run_of(int(episode))) == mine:
             raise DatasetError(
                 f"This would repeat episode {episode} of {stored.path}, which has the seed "
                 f"{seeds[episode]} and the same policy and options. Use seed={seeds.max() + 1}, "

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
+from gymnasium.vector.utils import batch_space
 
 from stable_world import gl
 from stable_world.episode import PRESENT, EpisodeSpec
@@ -18,7 +18,7 @@ from stable_world.spaces import factors
 from stable_world.vector.actions import split_actions
 from stable_world.vector.setup import EnvSetup
 from stable_world.vector.slot import Slot
-from stable_world.vector.values import stack
+from stable_world.vector.values import batch_of, stack
 from stable_world.vector.wrappers import variation_space_of
 
 
@@ -122,9 +122,8 @@ class EnvPool(VectorEnv[Any, Any, Any]):
         return np.array([slot.row[key] for slot in self.slots], dtype=bool)
 
     def observations(self) -> Any:
-        space = self.single_observation_space
         each = [copy.deepcopy(slot.observation) for slot in self.slots]
-        return concatenate(space, each, create_empty_array(space, self.num_envs))
+        return batch_of(self.single_observation_space, each)
 
     def infos(self) -> dict[str, Any]:
         """New arrays of shape ``(num_envs, history_size, ...)``."""

@@ -90,7 +90,7 @@ class EnvSetup:
         spec = env.unwrapped.spec
         arguments = {**(spec.kwargs if spec else {}), **self.arguments}
         arguments.pop("render_mode", None)
-        described = {
+        described: dict[str, Any] = {
             "id": spec.id if spec else name_of(env.unwrapped),
             "arguments": arguments,
             "wrappers": [*self.pre_wrappers, *self.extra_wrappers],

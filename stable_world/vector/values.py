@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from stable_world.episode import Row, absent_value
 
@@ -79,3 +81,9 @@ def stack(values: list[Any]) -> np.ndarray:
 def _objects(values: list[Any]) -> np.ndarray:
     copies = (copy.copy(v) if isinstance(v, np.ndarray | list) else v for v in values)
     return np.fromiter(copies, dtype=object, count=len(values))
+
+
+def batch_of(space: Space[Any], elements: list[Any]) -> Any:
+    """One element of a space for each env, as an element of the batched space."""
+    empty: Any = create_empty_array(space, len(elements))
+    return concatenate(space, elements, empty)

@@ -120,6 +120,12 @@ class PixelsWrapper(_RowWrapper):
         #: The newest frames as they were before the transform.
         self.frames: dict[str, np.ndarray] = {}
 
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Row]:
+        observation, row = self.env.reset(seed=seed, options=options)
+        gl.aim_camera(self.env)
+        self.add_to(row)
+        return observation, row
+
     def add_to(self, row: Row) -> None:
         if self.paused:
             return

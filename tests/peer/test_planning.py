@@ -6,7 +6,6 @@ import torch
 
 import stable_world as sw
 
-pytestmark = pytest.mark.peer
 swm = pytest.importorskip("stable_worldmodel", reason="needs stable-worldmodel 0.0.6")
 v2 = pytest.importorskip("torchvision.transforms.v2", reason="needs torchvision")
 

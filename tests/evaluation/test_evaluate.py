@@ -1,0 +1,146 @@
+import json
+import signal
+
+import numpy as np
+import pytest
+import torch
+
+import stable_world as sw
+from stable_world.errors import StableWorldWarning, UsageError
+from tests.toys import Walk, frames_of, start_script, wait_until, world_of
+
+
+class EvenSeedsWin(Walk):
+    def reset(self, *, seed=None, options=None):
+        self.steps = 1000 if seed % 2 else 5
+        return super().reset(seed=seed)
+
+
+@pytest.mark.parametrize("num_envs", [1, 7, 32])
+def test_short_episodes_count_no_more_than_long_ones(num_envs):
+    with world_of(EvenSeedsWin, num_envs=num_envs, max_episode_steps=50) as world:
+        result = world.evaluate(50, seed=0)
+    assert (result["episode_count"], result["success_rate"]) == (50, 50)
+    assert result["success_ci"] == pytest.approx((36.645, 63.355), abs=1e-3)
+    assert result["seeds"].tolist() == list(range(50))
+    assert result["episode_lengths"].tolist() == [5, 50] * 25
+    assert result["episode_successes"].tolist() == [True, False] * 25
+    assert "50.0% (95% interval 36.6 to 63.4)" in str(result)
+    assert "terminated" in str(result)
+
+
+def blink(seed, step):
+    return {"is_success": seed == 0 and step == 2, "lit": seed < 3 and step == 4, "height": step}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "rule", "successes"),
+    [
+        ({}, "is_success", 1),
+        ({"success_at": "last"}, "is_success at the last step", 0),
+        ({"success": "lit", "success_at": "last"}, "lit at the last step", 3),
+        ({"success": "terminated"}, "terminated", 4),
+        ({"success": "truncated"}, "truncated", 0),
+        ({"success": lambda info: info["height"] == 3}, "<lambda>", 4),
+    ],
+)
+def test_success_rules(arguments, rule, successes):
+    with world_of(extra=blink, steps=4) as world:
+        result = world.evaluate(4, seed=0, **arguments)
+    assert (result["success_rule"], result["episode_successes"].sum()) == (rule, successes)
+
+
+def test_misspelt_keys_are_named():
+    with world_of(extra=blink) as world:
+        with pytest.raises(UsageError, match="Did you mean 'is_success'"):
+            world.evaluate(100, seed=0, success="is_sucess")
+        with pytest.raises(UsageError, match="Did you mean 'height'"):
+            world.evaluate(100, ["heigth"], seed=0)
+
+
+def test_a_saved_result_keeps_its_values_and_settings(tmp_path):
+    with world_of(policy=lambda infos: np.full((2, 2), 0.5), extra=blink, steps=4) as world:
+        result = world.evaluate(3, ["height", "observation"], seed=0, options={"level": 2})
+    assert result["episode_returns"].tolist() == [2, 2, 2]
+    assert result["height"].tolist() == [4, 4, 4]
+    loaded = sw.load_result(result.save(tmp_path / "new" / "result.json"))
+    np.testing.assert_equal(dict(loaded), dict(result))
+    assert loaded["observation"].dtype == np.float32
+    assert loaded.settings == result.settings and loaded.settings["options"] == {"level": 2}
+
+
+class Network(sw.policy.BasePolicy):
+    """Counts its waves, and raises at the one given."""
+
+    def __init__(self, bias, as_module, fails_at=None):
+        super().__init__(waves=0, fails_at=fails_at, bias=bias)
+        if as_module:
+            self.layer = torch.nn.Linear(1, 1, bias=False)
+            self.layer.weight.data.fill_(bias)
+
+    def reset(self, seeds):
+        self.waves += 1
+        if self.waves == self.fails_at:
+            raise KeyboardInterrupt
+
+    def get_action(self, infos):
+        return np.full((2, 2), self.bias)
+
+
+def evaluate(policy, checkpoint, **arguments):
+    with world_of(policy=policy) as world:
+        arguments = {"seed": 0, "dump_every": 2, "checkpoint_path": checkpoint} | arguments
+        return world.evaluate(20, ["observation"], **arguments)
+
+
+@pytest.mark.parametrize("seed", [0, None])
+def test_the_same_call_resumes_and_removes_its_checkpoint(cache_home, seed):
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(Network(0.5, True, fails_at=9), None, seed=seed)
+    assert len(list(cache_home.rglob("*.json"))) == 1
+    resumed = evaluate(policy := Network(0.5, True), None, seed=seed)
+    assert policy.waves == 4  # Two to verify the checkpoint, and the two that were left.
+    whole = evaluate(Network(0.5, True), None, seed=resumed["seeds"][0])
+    np.testing.assert_equal(dict(resumed), dict(whole))
+    assert list(cache_home.rglob("*.json")) == []
+
+
+@pytest.mark.parametrize("as_module", [True, False], ids=["torch weights", "a plain number"])
+def test_results_of_other_weights_are_never_mixed_in(tmp_path, as_module):
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(Network(0.5, as_module, fails_at=9), tmp_path / "progress.json")
+    with pytest.warns(StableWorldWarning, match="Starting afresh"):
+        result = evaluate(Network(0.25, as_module), tmp_path / "progress.json")
+    np.testing.assert_array_equal(result["episode_returns"], 0.25 * result["episode_lengths"])
+
+
+def test_a_file_that_is_no_checkpoint_is_left_alone(tmp_path):
+    (tmp_path / "notes.json").write_text('{"mine": 1}')
+    with pytest.raises(UsageError, match="not a checkpoint"):
+        evaluate(Network(0.5, False), tmp_path / "notes.json")
+    assert (tmp_path / "notes.json").read_text() == '{"mine": 1}'
+
+
+def test_a_killed_evaluation_resumes(tmp_path):
+    script = """
+        import sys
+        from tests.toys import world_of
+        world_of(steps=50).evaluate(600, seed=0, dump_every=4, checkpoint_path=sys.argv[1])
+    """
+    checkpoint = tmp_path / "progress.json"
+    process = start_script(tmp_path, script, checkpoint)
+    wait_until(checkpoint.exists)
+    process.kill()
+    process.communicate()
+    assert process.returncode == -signal.SIGKILL
+    assert len(json.loads(checkpoint.read_text())["outcomes"]) >= 4
+    with world_of(steps=50, num_envs=5) as world:
+        resumed = world.evaluate(600, seed=0, dump_every=300, checkpoint_path=checkpoint)
+        np.testing.assert_equal(dict(resumed), dict(world.evaluate(600, seed=0)))
+
+
+def test_each_episode_can_be_filmed(tmp_path):
+    with world_of(image_shape=(16, 16)) as world:
+        result = world.evaluate(3, seed=0, video_path=tmp_path)
+    lengths = [len(frames_of(tmp_path / f"episode_{n}.mp4")) - 1 for n in range(3)]
+    assert lengths == result["episode_lengths"].tolist()
