@@ -31,7 +31,7 @@ def split_actions(
     array = to_array(batch)
     if batch is None or array.shape != (num_envs, *space.shape):  # type: ignore[misc]
         raise _wrong_shape(None if batch is None else array.shape, (num_envs, *space.shape))  # type: ignore[misc]
-    if space.dtype.kind == array.dtype.kind == "f" and np.isfinite(array).all():  # type: ignore[union-attr]
+    if space.dtype.kind == array.dtype.kind == "f" and np.isfinite(array).all():
         return [array[position].copy() for position in live]
     return [_checked(space, array[position], name) for position, name in live.items()]
 

@@ -1,0 +1,72 @@
+"""What a check found."""
+
+import textwrap
+import traceback
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+FORMAT_VERSION = 1
+Status = Literal["passed", "warning", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The outcome of one check and, for a fault, the first place at which it shows."""
+
+    check: str
+    status: Status
+    message: str
+    key: str | None = None
+    step: int | None = None
+    episode: int | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class CheckReport:
+    """The findings on an env or a file. It prints as a summary, and is true if none failed."""
+
+    subject: str
+    findings: list[Finding]
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [each for each in self.findings if each.status == "failed"]
+
+    @property
+    def warnings(self) -> list[Finding]:
+        return [each for each in self.findings if each.status == "warning"]
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": FORMAT_VERSION, "ok": self.ok, **asdict(self)}
+
+    def __repr__(self) -> str:
+        width = max(len(each.check) for each in self.findings)
+        lines = [f"{self.subject}: {'passed' if self.ok else 'FAILED'}"]
+        for each in self.findings:
+            status = "FAILED" if each.status == "failed" else each.status
+            head = f"  {status:7}  {each.check:{width}}  "
+            lines += textwrap.wrap(
+                each.message,
+                100,
+                initial_indent=head,
+                subsequent_indent=" " * len(head),
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        return "\n".join(lines)
+
+
+def crash(check: str, error: Exception) -> Finding:
+    """A failure for an exception that an env raised, with the line that raised it."""
+    line = traceback.extract_tb(error.__traceback__)[-1]
+    notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
+    place = f"{Path(line.filename).name}, line {line.lineno}"
+    return Finding(check, "failed", f"{type(error).__name__}: {error} ({place}).{notes}")

@@ -1,0 +1,240 @@
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from omegaconf import OmegaConf
+
+import stable_world as sw
+from stable_world.errors import StableWorldWarning, UsageError
+from tests.toys import Walk, columns, frames_of, record, world_of
+
+pytestmark = pytest.mark.filterwarnings("error::stable_world.errors.StableWorldWarning")
+
+
+def run(world, dataset, tasks, budget=None, *arguments, **keywords):
+    offset = tasks.goal_offset_steps
+    return world.evaluate_from_dataset(
+        *(dataset, tasks.episodes_idx, tasks.start_steps, offset, budget or offset, *arguments),
+        **{"save_video": False} | keywords,
+    )
+
+
+@pytest.mark.parametrize("name", ["TwoRoom", "PushT", "Reach", "PickPlace"])
+def test_replay_reaches_every_goal_from_exact_starts(name):
+    with world_of(f"sw/{name}-v0", sw.policy.ExpertPolicy(0.2), num_envs=8) as world:
+        world.record_dataset("run", 20, seed=0)
+        path = world.record_dataset("run", 20, 100, options={"variation": ["all"]}, mode="append")
+        tasks = sw.sample_tasks(path, 100, goal_offset_steps=12, starts_per_episode=None)
+        world.set_policy(sw.policy.ReplayPolicy(path))
+        result = run(world, path, tasks)
+        world.set_policy(sw.policy.RandomPolicy())
+        floor = run(world, path, tasks)
+    assert result["success_rate"] == 100 > 2 * floor["success_rate"]
+    assert result["start_errors"].tolist() == [0] * 100
+    assert "100 by replay; at most 0 from the record" in str(result)
+
+
+def test_starts_on_pusher_are_exact():
+    def at_goal(info):
+        return np.array_equal(info["observation"], info["goal_observation"])
+
+    with world_of("Pusher-v5", num_envs=4, max_episode_steps=40) as world:
+        path = world.record_dataset("run", 25, seed=0)
+        world.set_policy(sw.policy.ReplayPolicy(path))
+        tasks = sw.sample_tasks(path, 100, 5, starts_per_episode=4)
+        result = run(world, path, tasks, success=at_goal)
+    assert (result["success_rate"], result["start_errors"].max()) == (100, 0)
+
+
+def test_a_start_in_the_middle_of_a_grasp_follows_the_record_exactly():
+    with world_of("sw/PickPlace-v0", sw.policy.ExpertPolicy()) as world:
+        path = world.record_dataset("run", 1, seed=0)
+        states = columns(path)["state"]
+        start = len(states) * 2 // 3
+        world.set_policy(sw.policy.ReplayPolicy(path))
+        bare = world.envs.envs[0].unwrapped
+        contacts = []
+
+        def never(info):
+            contacts.append(bare.data.ncon)
+            return False
+
+        tasks = sw.Tasks([0], [start], len(states) - start)
+        result = run(world, path, tasks, 3, success=never, eval_keys=["state"])
+    assert min(contacts) > 0
+    np.testing.assert_array_equal(result["state"][0], states[start + 3])
+
+
+@pytest.fixture
+def rooms():
+    return record("rooms", 6, "sw/TwoRoom-v0", sw.policy.ExpertPolicy(), image_shape=(32, 32))
+
+
+def test_the_policy_sees_real_history_and_the_goal_row_but_not_the_next_action(rooms):
+    seen, stored = [], columns(rooms)
+
+    def policy(infos):
+        seen.append(infos)
+        return np.zeros((2, 2))
+
+    with world_of("sw/TwoRoom-v0", policy, image_shape=(32, 32), history_size=3) as world:
+        result = run(world, rooms, sw.Tasks([0, 0], [5, 1], 10), 2)
+    first = seen[0]
+    for key in ("pixels", "state"):
+        np.testing.assert_array_equal(first[key], stored[key][[[3, 4, 5], [0, 0, 1]]])
+    np.testing.assert_array_equal(first["action"][0], stored["action"][2:5])
+    for infos in seen:
+        np.testing.assert_array_equal(infos["goal"][:, -1], stored["pixels"][[14, 10]])
+        np.testing.assert_array_equal(infos["goal_state"][:, -1], stored["state"][[14, 10]])
+        assert np.isnan(infos["goal_action"]).all()
+    assert first["id"][0, -1] != first["id"][1, -1]
+    assert result["episode_lengths"].tolist() == [2, 2]
+
+
+def test_the_budget_alone_limits_the_steps(rooms):
+    with world_of("sw/TwoRoom-v0", lambda _: np.zeros((2, 2)), max_episode_steps=4) as world:
+        assert run(world, rooms, sw.Tasks([0], [6], 10), 9)["episode_lengths"].tolist() == [9]
+
+
+def test_another_image_size_and_the_videos(rooms, tmp_path):
+    def replay(infos):
+        assert infos["goal"].shape == infos["pixels"].shape == (2, 1, 48, 48, 3)
+        return np.clip(50 * (infos["goal_state"] - infos["state"])[:, -1], -1, 1)
+
+    with world_of("sw/TwoRoom-v0", replay, image_shape=(48, 48)) as world:
+        tasks = sw.Tasks([0, 1, 2], [0, 0, 0], 6)
+        result = run(world, rooms, tasks, 20, save_video=True, video_path=tmp_path)
+    assert result["success_rate"] == 100
+    for number in range(3):
+        count, height, width, _ = frames_of(tmp_path / f"rollout_{number}.mp4").shape
+        assert (count, width) == (6, 192) and height > 192
+
+
+def test_a_second_call_with_one_planner_has_no_leftover_plan(rooms):
+    class Model:
+        def get_cost(self, infos, candidates):
+            end = infos["state"][:, :, -1] + 0.022 * candidates.sum(2)
+            return (end - infos["goal_state"][:, :, -1]).norm(dim=-1)
+
+    solver = sw.solver.CEMSolver(Model(), num_samples=16, n_steps=2, topk=4)
+    planner = sw.policy.WorldModelPolicy(solver, sw.PlanConfig(5, 4))
+    with world_of("sw/TwoRoom-v0", planner) as world:
+        tasks = sw.sample_tasks(rooms, 3, 12)
+        first, second = (run(world, rooms, tasks, 3, eval_keys=["state"]) for _ in range(2))
+    np.testing.assert_array_equal(first["state"], second["state"])
+
+
+class Settable(Walk):
+    """Starts anywhere, whatever the seed, and succeeds where it was told to."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position, self.target = np.random.default_rng().normal(size=2).astype("f"), None
+        return self.position, self.info()
+
+    def info(self):
+        return {"success": np.array_equal(self.position, getattr(self, "target", None))}
+
+    def place(self, position, shift=0):
+        self.position = position + np.float32(shift)
+
+    def aim(self, target):
+        self.target = target
+
+
+PLACE = {"method": "place", "args": {"position": {"value": "observation"}}}
+AIM = {"method": "aim", "args": {"target": {"value": "goal_observation", "in_dataset": True}}}
+TASKS = sw.Tasks([0, 1, 1], [0, 1, 2], 4)
+
+
+@pytest.fixture
+def settable():
+    with world_of(Settable, steps=8) as world:
+        path = world.record_dataset("run", 2, 0)
+        world.set_policy(sw.policy.ReplayPolicy(path))
+        yield world, path
+
+
+@pytest.mark.parametrize("container", [list, OmegaConf.create])
+def test_callables_restore_what_a_seed_cannot(settable, container):
+    result = run(*settable, TASKS, 3, container([PLACE, AIM]))
+    assert (result["success_rate"], result["start_errors"].max()) == (100, 0)
+    assert set(result["start_methods"]) == {"callables"}
+
+
+SHIFTED = PLACE | {"args": PLACE["args"] | {"shift": {"value": 0.5, "in_dataset": False}}}
+
+
+@pytest.mark.parametrize(
+    ("callables", "message"),
+    [
+        ([AIM], "3 of 3 tasks could not be restored"),
+        ([SHIFTED, AIM], "could not be restored.*by 0.5"),
+        ([PLACE], "goal"),
+    ],
+)
+def test_a_lost_start_or_goal_is_never_a_quietly_lower_score(settable, callables, message):
+    with pytest.warns(StableWorldWarning, match=message):
+        assert run(*settable, TASKS, 3, callables)["success_rate"] == 0
+
+
+@pytest.mark.parametrize(
+    ("tasks", "callables", "message"),
+    [
+        (sw.Tasks([0, 1], [0, 6], 4), None, "task 1 is row 9, but episode 1 ends at row 8"),
+        (sw.Tasks([2], [0], 4), None, "no episode 2"),
+        (TASKS, [PLACE | {"method": "plaec"}], "Did you mean 'place'"),
+        (TASKS, [AIM | {"args": {"target": {"value": "goal_obsrvation"}}}], "'goal_observation'"),
+        (TASKS, [AIM | {"args": {"goal": {"value": "observation"}}}], r"cannot call aim\(target\)"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_runs(
+    settable, monkeypatch, tasks, callables, message
+):
+    monkeypatch.delattr(Settable, "reset")
+    monkeypatch.setattr(Walk, "reset", gym.Env.step)
+    with pytest.raises(UsageError, match=message):
+        run(*settable, tasks, 3, callables)
+
+
+def test_an_interrupted_run_of_tasks_resumes(rooms, tmp_path):
+    class Stops(sw.policy.ExpertPolicy):
+        waves, stop_at = 0, 5
+
+        def reset(self, seeds):
+            Stops.waves += 1
+            if Stops.waves == Stops.stop_at:
+                raise KeyboardInterrupt
+
+    tasks = sw.sample_tasks(rooms, 12, 8, starts_per_episode=2)
+    arguments = {"dump_every": 1, "checkpoint_path": tmp_path / "progress.json"}
+    with world_of("sw/TwoRoom-v0", Stops()) as world:
+        with pytest.raises(KeyboardInterrupt):
+            run(world, rooms, tasks, **arguments)
+        resumed = run(world, rooms, tasks, **arguments)
+        assert Stops.waves == 5 + 2 + 2
+        np.testing.assert_equal(dict(resumed), dict(run(world, rooms, tasks)))
+
+
+def test_sampled_tasks_are_held_out_unsolved_and_from_different_episodes(rooms, tmp_path):
+    _, held_out = sw.data.HDF5Dataset(rooms).split(0.5, seed=0)
+    tasks = sw.sample_tasks(held_out, 3, 4, seed=1)
+    assert sorted(tasks.episodes_idx) == held_out.episodes.tolist()
+    assert tasks == sw.sample_tasks(held_out, 3, 4, seed=1) != sw.sample_tasks(held_out, 3, 4, 2)
+    assert sw.Tasks.load(tasks.save(tmp_path / "tasks.json")) == tasks
+    with pytest.raises(UsageError, match="only 3 can be had"):
+        sw.sample_tasks(held_out, 4, 4)
+    with pytest.raises(UsageError, match="only 0 can be had"):  # One step stays within 0.04.
+        sw.sample_tasks(rooms, 1, 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_typed_task_list(tmp_path, encoding):
+    content = {"episodes_idx": [0, 1, 1], "start_steps": [0, 1, 2], "goal_offset_steps": 4}
+    path = tmp_path / "tasks.json"
+    path.write_text(json.dumps(content, indent=2), encoding, newline="\r\n")
+    assert sw.Tasks.load(path) == TASKS
+    path.write_text(json.dumps(content).replace("start_steps", "start_step"), encoding)
+    with pytest.raises(UsageError, match="Did you mean 'start_steps'"):
+        sw.Tasks.load(path)
