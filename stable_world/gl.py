@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any
 
+import gymnasium as gym
+
 INSTALL_HINT = (
     "MuJoCo needs EGL to draw frames without a display. On Debian or Ubuntu, run: "
     "apt-get install libegl1 libegl-mesa0 libgl1 libgl1-mesa-dri. "
@@ -36,7 +38,7 @@ def bind_gl_context(env: Any) -> None:
     Those envs draw into whichever GL context is current: that of the last one to draw its first
     frame, or none once that one is closed.
     """
-    for viewer in _offscreen_viewers(env):
+    for _, viewer in _offscreen_viewers(env):
         viewer.make_context_current()
 
 
@@ -46,8 +48,7 @@ def aim_camera(env: Any) -> None:
     Those envs aim their free camera once, at the scene of their first frame. An episode's frames
     would then depend on which episode the env ran first, and so on ``num_envs``.
     """
-    for viewer in _offscreen_viewers(env):
-        renderer = env.unwrapped.mujoco_renderer
+    for renderer, viewer in _offscreen_viewers(env):
         viewer._init_camera()
         renderer.viewer = viewer
         renderer._set_cam_config()
@@ -59,16 +60,23 @@ def release_gl_context(env: Any) -> None:
     Left to the garbage collector, an env's buffers are deleted by number from whichever context is
     current by then, and so another env loses its own.
     """
-    for viewer in _offscreen_viewers(env):
+    for _, viewer in _offscreen_viewers(env):
         viewer.make_context_current()
         viewer.con.free()
 
 
-def _offscreen_viewers(env: Any) -> list[Any]:
-    viewers = getattr(getattr(env.unwrapped, "mujoco_renderer", None), "_viewers", {})
+def mujoco_renderers(env: Any) -> list[Any]:
+    """Gymnasium's renderer, of the env or of an env that it holds, as a maze holds its robot."""
+    bare = env.unwrapped
+    holders = [bare, *(part for part in vars(bare).values() if isinstance(part, gym.Env))]
+    return [each.mujoco_renderer for each in holders if hasattr(each, "mujoco_renderer")]
+
+
+def _offscreen_viewers(env: Any) -> list[tuple[Any, Any]]:
     return [
-        viewer
-        for viewer in viewers.values()
+        (renderer, viewer)
+        for renderer in mujoco_renderers(env)
+        for viewer in getattr(renderer, "_viewers", {}).values()
         if getattr(getattr(viewer, "opengl_context", None), "_context", None)
     ]
 

@@ -22,13 +22,15 @@ from stable_world.data.schema import (
 from stable_world.episode import Row, is_action, padded_action
 
 MEMORY_BUDGET = 32 * 2**20
+# Smaller tables than the level's own stay in the CPU's cache, and frames come out no larger.
+_ZSTD = zstandard.ZstdCompressionParameters.from_level(ZSTD_LEVEL, hash_log=13, chain_log=13)
 _per_thread = threading.local()
 
 
 def compress(frame: np.ndarray) -> bytes:
     """One zstd frame that states its content size, as HDF5's filter needs."""
     if not hasattr(_per_thread, "compressor"):
-        _per_thread.compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL)
+        _per_thread.compressor = zstandard.ZstdCompressor(compression_params=_ZSTD)
     return _per_thread.compressor.compress(np.ascontiguousarray(frame).data)
 
 
@@ -126,7 +128,7 @@ class EpisodeBuffer:
                 and value.dtype.kind in "biufc"
             ):
                 del kept[key]
-                if self._wanted(key):
+                if key in self._frames or self._wanted(key):
                     self._add_frame(key, value, len(self._rows))
         self._rows.append(kept)
 

@@ -120,8 +120,9 @@ class ColumnSet:
         dataset.resize(self.rows + rows, axis=0)
         write, corner = dataset.id.write_direct_chunk, (0,) * len(kind.shape)
         for episode, start in parts:
+            first = self.rows + start
             for step, data in episode.chunks(key, kind):
-                write((self.rows + start + step, *corner), data)
+                write((first + step, *corner), data)
                 self._check()
 
     def _create(self, name: str, kind: ColumnType) -> h5py.Dataset:

@@ -18,6 +18,7 @@ from typing import Any
 from stable_world.files import sync_folder
 
 PAGE = 4096
+_APPEND_BYTES = 2**20
 _MAGIC = b"SWREDO01"
 _HEADER = struct.Struct("<8sQI")  # Magic, the file's size, the checksum of its last page.
 _ENTRY = struct.Struct("<QI")  # A page's number and length.
@@ -133,31 +134,27 @@ class TransactionalFile(PagedFile):
         # An exception raised into HDF5 can crash it later, so it waits here for the commit.
         self.failure: BaseException | None = None
         self._abandoned = False
+        # HDF5 appends one frame at a time. These bytes wait for one system call.
+        self._appended, self._appended_at = bytearray(), 0
 
     @property
     def size(self) -> int:
         return self._size
 
     def write(self, buffer: Any) -> int:
-        view = memoryview(buffer)
-        offset, length = self._position, view.nbytes
-        self._position = end = offset + length
+        offset, waiting = self._position, len(self._appended)
+        if offset != self._appended_at + waiting or waiting > _APPEND_BYTES:
+            self._store_appended()
+            self._appended_at = offset
+        self._appended += buffer
+        self._position = end = self._appended_at + len(self._appended)
         if end > self._size:
             self._size = end
-        try:
-            if self._abandoned:
-                self._hold(view, offset, end)
-            elif offset >= self._committed:
-                _write_all(self.descriptor, view, offset)
-            else:
-                below = self._committed - offset
-                self._hold(view[:below], offset, self._committed)
-                _write_all(self.descriptor, view[below:], self._committed)
-        except BaseException as error:
-            self.failure = self.failure or error
-            self.abandon()
-            self._hold(view, offset, end)
-        return length
+        return end - offset
+
+    def read_into(self, view: memoryview, offset: int) -> None:
+        self._store_appended()
+        super().read_into(view, offset)
 
     def truncate(self, size: int | None = None) -> int:
         self._size = self._position if size is None else size
@@ -172,6 +169,7 @@ class TransactionalFile(PagedFile):
         self._abandoned = True
 
     def commit(self) -> None:
+        self._store_appended()
         self.check()
         if os.fstat(self.descriptor).st_size < self._size:
             os.ftruncate(self.descriptor, self._size)
@@ -184,9 +182,28 @@ class TransactionalFile(PagedFile):
 
     def drop_uncommitted_tail(self) -> None:
         """Take the size that HDF5 last gave as the committed end, and cut what lies beyond."""
+        self._store_appended()
         if os.fstat(self.descriptor).st_size > self._size:
             os.ftruncate(self.descriptor, self._size)
         self._committed = self._size
+
+    def _store_appended(self) -> None:
+        view, offset = memoryview(self._appended), self._appended_at
+        self._appended, end = bytearray(), offset + len(view)
+        if not view:
+            return
+        try:
+            if self._abandoned:
+                self._hold(view, offset, end)
+            else:
+                below = max(0, self._committed - offset)
+                if below:
+                    self._hold(view[:below], offset, self._committed)
+                _write_all(self.descriptor, view[below:], offset + below)
+        except BaseException as error:
+            self.failure = self.failure or error
+            self.abandon()
+            self._hold(view, offset, end)
 
     def _hold(self, view: memoryview, offset: int, limit: int) -> None:
         """Keep a write in pages, which cover the file no further than ``limit``."""

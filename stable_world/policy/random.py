@@ -10,9 +10,13 @@ from gymnasium import spaces
 from stable_world.policy.base import Infos, SeededPolicy, ignores_infos
 from stable_world.vector.values import batch_of
 
+_STEPS_DRAWN = 32
+
 
 class RandomPolicy(SeededPolicy):
     """Samples the action space, from a stream that depends on the episode's seed and ``seed``."""
+
+    _drawn: list[np.ndarray]
 
     def set_env(self, env: Any) -> None:
         super().set_env(env)
@@ -24,21 +28,25 @@ class RandomPolicy(SeededPolicy):
         if self._uniform:
             self._range = space.high.astype(np.float64) - space.low
         self._samplers = [] if self._uniform else [copy.deepcopy(space) for _ in self.generators]
-        self._seed_samplers()
+        self._restart()
 
     def reset(self, seeds: Sequence[int]) -> None:
         super().reset(seeds)
-        self._seed_samplers()
+        self._restart()
 
     @ignores_infos
     def get_action(self, infos: Infos) -> Any:
         space = self._space
         if self._uniform:
-            draws = np.array([generator.random(space.shape) for generator in self.generators])
-            return (space.low + draws * self._range).astype(space.dtype)
+            if not self._drawn:
+                shape = (_STEPS_DRAWN, *space.shape)
+                draws = np.stack([generator.random(shape) for generator in self.generators], 1)
+                self._drawn = list((space.low + draws * self._range).astype(space.dtype)[::-1])
+            return self._drawn.pop()
         samples = [sampler.sample() for sampler in self._samplers]
         return batch_of(space, samples)
 
-    def _seed_samplers(self) -> None:
+    def _restart(self) -> None:
+        self._drawn = []
         for sampler, generator in zip(self._samplers, self.generators, strict=False):
             sampler.seed(int(generator.integers(2**31)))

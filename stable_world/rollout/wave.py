@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from stable_world.episode import EpisodeSpec
@@ -38,7 +38,8 @@ def run_wave(driver: PolicyDriver, wave: Wave, make_sink: SinkFactory) -> Iterat
     actions = _begin(driver, wave)
     sinks: list[Sink] = []
     finished: dict[int, Any] = {}
-    stepped, reported = list(range(len(wave))), 0
+    stepped: Iterable[int] = range(len(wave))
+    reported = 0
     try:
         sinks.extend(make_sink(spec) for spec in wave)
         while True:
@@ -54,11 +55,10 @@ def run_wave(driver: PolicyDriver, wave: Wave, make_sink: SinkFactory) -> Iterat
             while reported in finished:
                 yield finished.pop(reported)
                 reported += 1
-            stepped = [position for position in stepped if slots[position].live]
-            if not stepped:
+            if reported == len(wave):
                 return
             yield None
-            pool.advance(actions.pop() if actions else _act(driver))
+            stepped = pool.advance_each(actions.pop() if actions else _act(driver))
     finally:
         for sink in sinks:
             sink.discard()

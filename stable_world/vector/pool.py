@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -104,6 +104,11 @@ class EnvPool(VectorEnv[Any, Any, Any]):
                 slot.reset(wave[0])
 
     def advance(self, actions: Any) -> None:
+        for _ in self.advance_each(actions):
+            pass
+
+    def advance_each(self, actions: Any) -> Iterator[int]:
+        """Step the live envs in turn, and give each one's position while its frame is in cache."""
         if not self.started:
             raise UsageError("Call reset() before step().")
         live = {position: slot.spec for position, slot in enumerate(self.slots) if slot.live}
@@ -117,6 +122,7 @@ class EnvPool(VectorEnv[Any, Any, Any]):
                 error.add_note(f"In step {slot.steps + 1} of {slot.spec}.")
                 raise
             self.rewards[position] = slot.row["reward"]
+            yield position
 
     def flags(self, key: str) -> np.ndarray:
         return np.array([slot.row[key] for slot in self.slots], dtype=bool)

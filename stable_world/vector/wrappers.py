@@ -13,6 +13,7 @@ from stable_world.vector.actions import no_action
 from stable_world.vector.values import flatten_into, to_array
 
 Transform = Callable[[Any], Any]
+_UINT8 = np.dtype(np.uint8)
 
 
 class _RowWrapper(gym.Wrapper[Any, Any, Any, Any]):
@@ -116,6 +117,8 @@ class PixelsWrapper(_RowWrapper):
         super().__init__(env)
         self._shape, self._transform = shape, transform
         self._render = getattr(env.unwrapped, "render_multiview", env.render)
+        self._uses_mujoco = bool(gl.mujoco_renderers(env))
+        self._rgb_shape = (*shape, 3)
         self.paused = False
         #: The newest frames as they were before the transform.
         self.frames: dict[str, np.ndarray] = {}
@@ -129,20 +132,21 @@ class PixelsWrapper(_RowWrapper):
     def add_to(self, row: Row) -> None:
         if self.paused:
             return
-        self.frames = {key: self._own(view) for key, view in self._views().items()}
-        for key, frame in self.frames.items():
-            row[key] = transformed(frame, self._transform)
+        frames = self.frames = self._views()
+        for key, view in frames.items():
+            frame = frames[key] = self._own(view)
+            row[key] = frame if self._transform is None else transformed(frame, self._transform)
 
     def _views(self) -> dict[str, Any]:
         try:
-            gl.bind_gl_context(self.env)
+            if self._uses_mujoco:
+                gl.bind_gl_context(self.env)
             rendered = self._render()
         except Exception as error:
-            uses_mujoco = hasattr(self.env.unwrapped, "mujoco_renderer")
-            if uses_mujoco and (hint := gl.missing_gl_hint()):
+            if self._uses_mujoco and (hint := gl.missing_gl_hint()):
                 raise MissingDependencyError(hint) from error
             raise
-        if isinstance(rendered, list | tuple):
+        if isinstance(rendered, (list, tuple)):
             rendered = dict(enumerate(rendered))
         if not isinstance(rendered, dict):
             return {"pixels": rendered}
@@ -152,6 +156,8 @@ class PixelsWrapper(_RowWrapper):
         }
 
     def _own(self, view: Any) -> np.ndarray:
+        if type(view) is np.ndarray and view.shape == self._rgb_shape and view.dtype == _UINT8:
+            return view.copy()
         frame = to_array(view)
         numbers = frame.dtype == np.uint8 or frame.dtype.kind == "f"
         if not numbers or frame.ndim < 2 or frame.shape[2:] not in ((), (1,), (3,), (4,)):

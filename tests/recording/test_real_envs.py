@@ -19,6 +19,7 @@ def test_pusher_with_pixels(gl):
     assert_equals_bare_loop(path, "Pusher-v5", 3, (64, 64), **arguments)
 
 
-def test_point_maze():
+def test_point_maze(gl):
     name = "gymnasium_robotics:PointMaze_UMaze-v3"
-    assert_equals_bare_loop(record("run", 3, name, max_episode_steps=12), name, 12, None)
+    path = record("run", 3, name, max_episode_steps=3, image_shape=(64, 64))
+    assert_equals_bare_loop(path, name, 3, (64, 64))
