@@ -222,6 +222,12 @@ class World:
             self.engine, policy, video_path, max_steps, fps, viewname, seed, extension, options
         )
 
+    def begin_job(self) -> Engine:
+        """The engine, for work that runs episodes of its own. ``reset`` starts afresh after it."""
+        self._forget_step()
+        self._driver = None
+        return self.engine
+
     def close(self, **_: Any) -> None:
         """Stop the workers and close the envs."""
         self.engine.close()
@@ -250,8 +256,7 @@ class World:
     def _policy_for_job(self) -> Any:
         if self.policy is None:
             raise NoPolicyError
-        self._forget_step()
-        self._driver = None
+        self.begin_job()
         return self.policy
 
     def _current_driver(self) -> PolicyDriver:

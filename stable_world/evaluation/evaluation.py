@@ -5,13 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stable_world.episode import EpisodeSpec
 from stable_world.errors import UsageError, warn, whole_number
 from stable_world.evaluation.checkpoint import Checkpoint
 from stable_world.evaluation.episode_sets import EpisodeSet
 from stable_world.evaluation.films import film_for
 from stable_world.evaluation.result import RESERVED_KEYS, EvalResult
-from stable_world.evaluation.scoring import Outcome, Scorer, check_keys_came
+from stable_world.evaluation.scoring import Outcome, Scorer, check_keys_came, judge
 from stable_world.evaluation.starts import warn_of_bad_starts
 from stable_world.files import PathLike, write_atomically
 from stable_world.filming import require_frames
@@ -93,6 +95,9 @@ class Evaluation:
         finally:
             if len(self.outcomes) > saved:
                 self._save()
+
+    def successes(self, count: int) -> np.ndarray:
+        return judge(self.outcomes[:count], self._episodes.rule)[1]
 
     def result(self, count: int | None = None) -> EvalResult:
         """The result of the first ``count`` outcomes, or of all so far."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stable_world.errors import UsageError
-from stable_world.evaluation.scoring import Outcome, SuccessRule
+from stable_world.evaluation.scoring import Outcome, SuccessRule, judge
 from stable_world.files import PathLike, read_json, write_atomically
 from stable_world.settings import decode, encode
 from stable_world.stats import wilson_interval
@@ -66,8 +66,7 @@ class EvalResult(dict[str, Any]):
         eval_keys: Sequence[str],
         settings: dict[str, Any],
     ) -> "EvalResult":
-        name = next(n for n in rule.names if any(n in each.signals for each in outcomes))
-        successes = np.array([each.signals.get(name, False) for each in outcomes])
+        name, successes = judge(outcomes, rule)
         lengths = np.array([each.length for each in outcomes])
         values = {
             "episode_count": len(outcomes),

@@ -132,6 +132,13 @@ class Scorer:
         return next((signals[name] for name in self._rule.names if name in signals), False)
 
 
+def judge(outcomes: Sequence[Outcome], rule: SuccessRule) -> tuple[str, np.ndarray]:
+    """The signal that decides, and whether it held in each episode."""
+    given = (name for name in rule.names if any(name in each.signals for each in outcomes))
+    name = next(given, rule.names[0])
+    return name, np.array([each.signals.get(name, False) for each in outcomes])
+
+
 def check_keys_came(
     outcomes: Sequence[Outcome], rule: SuccessRule, eval_keys: Sequence[str], *, final: bool
 ) -> list[str]:

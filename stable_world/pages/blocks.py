@@ -13,7 +13,7 @@ Tone = Literal["plain", "good", "bad", "warning", "muted"]
 
 # Control codes, line separators, lone surrogates, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_NUMBER = re.compile(r"[-+−<>]? ?\.?\d[\d.,e+-]* ?(%|[A-Za-zµ/×]{1,4}|(to|of) [-+]?[\d.,]+%?)?")
+_NUMBER = re.compile(r"[-+−<>]? ?\.?\d[\d.,e+-]* ?(%|[A-Za-zµ/×]{1,4}|(to|of|±) [-+]?[\d.,]+%?)?")
 
 
 def printable(value: object) -> str:

@@ -127,3 +127,14 @@ def test_its_dataset_and_callables_give_its_outcomes():
     assert 0 < result["success_rate"] < 100
     assert set(result["start_methods"]) == {"callables"}
     assert result["start_errors"].max() < 1e-3
+
+
+def test_its_default_start_and_goal_are_kept_under_variations():
+    with world_of(TWO_ROOM, max_episode_steps=2) as world:
+        arguments = world, {"random": swm.policy.RandomPolicy()}, 4
+        report = sw.compare(*arguments, variations=["agent.color"])
+        with pytest.warns(StableWorldWarning, match="starts alike when varying agent.color"):
+            sw.compare(*arguments, variations=["agent.color"], keep_variations=[])
+    starts = report.results["random"].start_digests
+    assert len(set(starts)) == 4
+    assert report.conditions["agent.color"]["random"].start_digests == starts

@@ -1,0 +1,43 @@
+"""The reset options under which one factor at a time is varied."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stable_world import spaces
+from stable_world.errors import UsageError
+from stable_world.vector.pool import EnvPool
+
+Options = Mapping[str, Any] | None
+
+
+def plan_conditions(
+    pool: EnvPool, options: Options, variations: Any, keep: Sequence[str] | None
+) -> tuple[Options, dict[str, Options]]:
+    """The baseline's options, and each factor's. They differ in that factor alone."""
+    if not variations and not keep:
+        return options, {}
+    if pool.single_variation_space is None:
+        raise UsageError("variations needs an env with a variation_space, and this one has none.")
+    known, env = spaces.factors(pool.single_variation_space), pool.envs[0].unwrapped
+    given = dict(options or {})
+    sampled = [*given.get("variation", ()), *_listed(keep)]
+    if keep:
+        options = given | {"variation": sampled}
+    elif keep is None and "variation" not in given:
+        # stable-worldmodel's envs sample these only as long as no other factor is named.
+        sampled = list(getattr(sys.modules.get(type(env).__module__), "DEFAULT_VARIATIONS", ()))
+    pinned = spaces.dotted(given.get("variation_values") or {})
+    fixed = spaces.expand_names(known, [*sampled, *getattr(env, "default_variations", ()), *pinned])
+    asked = _listed(variations)
+    factors = [name for name in spaces.expand_names(known, asked) if name not in fixed]
+    if (taken := [name for name in asked if name in fixed]) or (asked and not factors):
+        raise UsageError(
+            f"The baseline already samples or pins {', '.join(taken or asked)}, so varying it "
+            "would change nothing. Name other variations, or change the options."
+        )
+    return options, {name: given | {"variation": [*sampled, name]} for name in factors}
+
+
+def _listed(names: Any) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())

@@ -1,0 +1,102 @@
+"""Whether results can be paired, and what could make their comparison mislead."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stable_world.comparison.analysis import Results
+from stable_world.data.reader import DatasetReader, open_dataset
+from stable_world.data.schema import NO_SEED
+from stable_world.errors import UsageError
+from stable_world.evaluation.result import EvalResult
+from stable_world.settings import differences
+
+Training = list[tuple[DatasetReader, np.ndarray]]
+
+
+def check_names(what: str, named: Any) -> None:
+    if not isinstance(named, Mapping) or not named:
+        raise UsageError(f"{what} is a dict of at least one name, the reference first: {named!r}.")
+    for name in named:
+        if not isinstance(name, str) or not name.strip():
+            raise UsageError(f"The names in {what} must be text, not {name!r}.")
+
+
+def check_same_episodes(results: Results) -> None:
+    (first, reference), *others = results.items()
+    for name, result in others:
+        if found := differences(_episode_settings(reference), _episode_settings(result)):
+            raise UsageError(
+                f"{first!r} and {name!r} are not results of the same episodes: {'; '.join(found)}. "
+                "Evaluate both with the same env, options, seed, step limit and success rule."
+            )
+
+
+def _episode_settings(result: EvalResult) -> dict[str, Any]:
+    settings = result.settings
+    return {
+        **{key: settings.get(key) for key in ("env", "options", "max_episode_steps", "tasks")},
+        "episodes": result["episode_count"],
+        "seeds": np.asarray(result["seeds"]).tolist(),
+        "success rule": result["success_rule"],
+        "success function": settings.get("success", {}).get("code"),
+    }
+
+
+def start_warnings(baseline: Results, conditions: Mapping[str, Results]) -> Iterator[str]:
+    (first, reference), *others = baseline.items()
+    for name, result in others:
+        if moved := _moved_starts(reference, result):
+            yield (
+                f"{moved} episodes began differently for {name!r} than for {first!r}, so the "
+                "pairs are not alike. Run sw.check_env on the env."
+            )
+    if _all_alike(reference):
+        yield (
+            "Every episode starts alike. Unless the env or the policies are random later on, this "
+            "is one episode many times, and the intervals mean nothing."
+        )
+    elif frozen := [factor for factor, each in conditions.items() if _all_alike(each[first])]:
+        yield (
+            f"Every episode starts alike when varying {', '.join(frozen)}: the env stops sampling "
+            "its start and goal once another factor is named. Name them in keep_variations."
+        )
+
+
+def _moved_starts(one: EvalResult, other: EvalResult) -> int:
+    return sum(a != b for a, b in zip(one.start_digests, other.start_digests, strict=False))
+
+
+def _all_alike(result: EvalResult) -> bool:
+    return len(result.start_digests) > 1 and len(set(result.start_digests)) == 1
+
+
+def open_training_data(given: Any) -> Training:
+    """One dataset or several: names, paths, or the training part of a split."""
+    if given is None:
+        return []
+    several = isinstance(given, list | tuple)
+    return [open_dataset(each) for each in (given if several else [given])]
+
+
+def leak_warnings(result: EvalResult, training: Training, task_file: Path | None) -> Iterator[str]:
+    env_id = result.settings.get("env", {}).get("id")
+    unit = "tasks" if "episodes_idx" in result else "episodes"
+    for reader, episodes in training:
+        seeds = reader.seeds()[episodes]
+        if reader.path == task_file:
+            seen = np.isin(result["episodes_idx"], episodes)
+        elif (seeds == NO_SEED).all():
+            yield f"{reader.path.name} stores no seeds, so a leak from it cannot be ruled out."
+            continue
+        else:
+            ids = [reader.run_of(each).get("env", {}).get("id", env_id) for each in episodes]
+            seen = np.isin(result["seeds"], seeds[np.equal(ids, env_id)])
+        if seen.any():
+            yield (
+                f"Leak: {seen.sum()} of the {len(seen)} {unit} overlap the training data "
+                f"{reader.path.name}, first with the seed {result['seeds'][seen.argmax()]}. Scores "
+                "may be too high. Use other seeds, or tasks from a held-out split."
+            )

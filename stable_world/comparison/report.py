@@ -1,0 +1,63 @@
+"""The result of a comparison."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from stable_world.comparison import analysis
+from stable_world.comparison.analysis import Entry, Results
+from stable_world.comparison.document import Clip, comparison_document
+from stable_world.pages import BaseReport, Document
+
+FORMAT_VERSION = 1
+
+
+@dataclass(repr=False, eq=False)
+class Report(BaseReport):
+    """Prints as a summary, shows as a page in a notebook, and saves as HTML, Markdown and JSON."""
+
+    #: Each policy's ``EvalResult``, the reference first, and the same for each varied factor.
+    results: Results
+    conditions: Mapping[str, Results] = field(default_factory=dict)
+    #: The most episodes that a run with ``early_stop`` could have taken.
+    budget: int | None = None
+    warnings: Sequence[str] = ()
+    clips: Mapping[int, Mapping[str, Clip]] = field(default_factory=dict)
+
+    @cached_property
+    def pairs(self) -> list[Entry]:
+        """Each variant against the reference, with its ``verdict``."""
+        return analysis.pairs_of(self.results, sequential=self.budget is not None)
+
+    def to_dict(self) -> dict[str, Any]:
+        reference = next(iter(self.results.values()))
+        count, is_tasks = reference["episode_count"], "episodes_idx" in reference
+        clustered = analysis.clusters_of(reference.get("episodes_idx")) is not None
+        test = "clustered t" if clustered else "mid-p McNemar"
+        settings = {key: value for key, value in reference.settings.items() if key != "policy"}
+        settings["policies"] = {
+            name: result.settings.get("policy") for name, result in self.results.items()
+        }
+        if self.conditions:
+            settings["variations"] = list(self.conditions)
+        if self.budget is not None:
+            settings |= {"episodes": self.budget, "early_stop": True}
+        return {
+            "format": "stable_world.comparison",
+            "version": FORMAT_VERSION,
+            "episodes": count,
+            "unit": "tasks" if is_tasks else "episodes",
+            "success_rule": reference["success_rule"],
+            "test": test if self.budget is None else "anytime-valid",
+            "stopped_early": self.budget is not None and count < self.budget,
+            "policies": {name: analysis.summarize(each) for name, each in self.results.items()},
+            "pairs": [dict(pair) for pair in self.pairs],
+            "robustness": analysis.robustness_of(self.results, self.conditions),
+            "seeds": [int(seed) for seed in reference["seeds"]],
+            "warnings": list(self.warnings),
+            "settings": settings,
+        }
+
+    def document(self) -> Document:
+        return comparison_document(self.to_dict(), self.clips)

@@ -1,0 +1,116 @@
+"""Runs several policies on the same episodes, keeping what is done through a kill."""
+
+import contextlib
+import itertools
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stable_world import stats
+from stable_world.comparison.analysis import Results
+from stable_world.comparison.document import Clip
+from stable_world.evaluation.episode_sets import EpisodeSet
+from stable_world.evaluation.evaluation import Evaluation
+from stable_world.files import read_json, write_atomically
+from stable_world.progress import ProgressBar
+from stable_world.rollout.engine import Engine
+from stable_world.rollout.episodes import drawn_seed
+from stable_world.settings import digest
+
+_SAVES_PER_RUN = 20
+_MIN_ROUND = 10
+
+
+class Study:
+    """``folder`` holds the progress until ``finish``."""
+
+    def __init__(self, engine: Engine, policies: Mapping[str, Any], folder: Path) -> None:
+        self._engine, self._policies, self._folder = engine, policies, folder
+        self._baseline: dict[str, Evaluation] = {}
+
+    def drawn_seed(self) -> int:
+        path = self._folder / "seed.json"
+        if not path.exists():
+            write_atomically(path, str(drawn_seed(self._engine.verbose)))
+        return int(read_json(path, "stored seed"))
+
+    def run(
+        self, baseline: EpisodeSet, conditions: Mapping[str, EpisodeSet], *, early_stop: bool
+    ) -> tuple[Results, dict[str, Results]]:
+        total = baseline.count * len(self._policies) * (1 + len(conditions))
+        with ProgressBar("Compared", total, self._engine.verbose) as self._bar:
+            self._baseline = self._begin(baseline)
+            count = self._run_until_safe(baseline.count) if early_stop else baseline.count
+            results = self._results(self._baseline, count)
+            varied = {
+                factor: self._results(self._begin(episodes), count)
+                for factor, episodes in conditions.items()
+            }
+        return results, varied
+
+    def film(self, results: Results, most: int) -> dict[int, dict[str, Clip]]:
+        """Every policy's video of some episodes on which they disagree, either way round."""
+        reference, *variants = (result["episode_successes"] for result in results.values())
+        kinds = [
+            np.flatnonzero(cases).tolist()
+            for variant in variants
+            for cases in (reference & ~variant, variant & ~reference)
+        ]
+        in_turn = itertools.chain.from_iterable(itertools.zip_longest(*kinds))
+        chosen = sorted([each for each in dict.fromkeys(in_turn) if each is not None][:most])
+        clips: dict[int, dict[str, Clip]] = {index: {} for index in chosen}
+        for name, evaluation in self._baseline.items() if chosen else ():
+            with _naming(name):
+                for index, outcome in evaluation.film(chosen).items():
+                    assert outcome.video is not None
+                    clips[index][name] = Clip(
+                        outcome.video, outcome.repeats(evaluation.outcomes[index])
+                    )
+        return clips
+
+    def finish(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _begin(self, episodes: EpisodeSet) -> dict[str, Evaluation]:
+        evaluations, every = {}, max(1, episodes.count // _SAVES_PER_RUN)
+        for name, policy in self._policies.items():
+            folder = self._folder / digest(name)  # A name is never part of a path.
+            folder.mkdir(parents=True, exist_ok=True)
+            with _naming(name):
+                evaluations[name] = Evaluation(
+                    self._engine, policy, episodes, dump_every=every, checkpoint_path=folder
+                )
+            self._bar.update(len(evaluations[name].outcomes))
+        return evaluations
+
+    def _advance(self, evaluations: Mapping[str, Evaluation], count: int) -> None:
+        for name, evaluation in evaluations.items():
+            if len(evaluation.outcomes) < count:
+                with _naming(name):
+                    evaluation.advance(count, lambda _: self._bar.update())
+
+    def _results(self, evaluations: Mapping[str, Evaluation], count: int) -> Results:
+        self._advance(evaluations, count)
+        return {name: evaluation.result(count) for name, evaluation in evaluations.items()}
+
+    def _run_until_safe(self, budget: int) -> int:
+        """The rule looks at every pair in episode order, so the stop does not depend on rounds."""
+        size = max(_MIN_ROUND, self._engine.pool.num_envs * max(1, self._engine.workers))
+        for count in (*range(size, budget, size), budget):
+            self._advance(self._baseline, count)
+            reference, *variants = (each.successes(count) for each in self._baseline.values())
+            if stop := stats.safe_stop(reference, variants):
+                return stop
+        return budget
+
+
+@contextlib.contextmanager
+def _naming(policy: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"In the policy {policy!r}. Finished episodes are kept for the same call.")
+        raise
