@@ -1,0 +1,1 @@
+"""What the two training examples share: an image encoder and a resumable loop."""
