@@ -3,6 +3,7 @@ from .base import Policy as Policy
 from .base import SeededPolicy as SeededPolicy
 from .expert import ExpertPolicy as ExpertPolicy
 from .feed_forward import FeedForwardPolicy as FeedForwardPolicy
+from .lerobot import LeRobotPolicy as LeRobotPolicy
 from .random import RandomPolicy as RandomPolicy
 from .replay import ReplayPolicy as ReplayPolicy
 from .world_model import PlanConfig as PlanConfig

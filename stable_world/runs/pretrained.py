@@ -15,12 +15,10 @@ import torch
 from stable_world import data
 from stable_world.errors import NotFoundError, UsageError
 from stable_world.files import PathLike, read_json
+from stable_world.model_folder import CONFIG, FOLDER, WEIGHTS, model_folder
 from stable_world.runs.config import plain_config
 from stable_world.runs.versions import VERSION, check_version
 
-FOLDER = "pretrained_model"
-WEIGHTS = "model.safetensors"
-CONFIG = "config.json"
 NORMALIZATION = "normalization.safetensors"
 _VERSION_KEY = "stable_world_version"
 
@@ -90,15 +88,7 @@ def load_pretrained(path: PathLike, model: torch.nn.Module | None = None) -> Pre
 
     The weights are copied into ``model``, if one is given.
     """
-    given = Path(path).expanduser()
-    places = (given, given / FOLDER, given / "checkpoints" / "last" / FOLDER)
-    # Resolved once, so that a run that saves meanwhile cannot give us files of two checkpoints.
-    folder = next((place.resolve() for place in places if (place / WEIGHTS).is_file()), None)
-    if folder is None:
-        raise NotFoundError(
-            f"There is no {WEIGHTS} at {given}. Give a run's folder, one of its checkpoints, or a "
-            f"{FOLDER} folder."
-        )
+    folder = model_folder(path)
     statistics = _read_tensors(folder / NORMALIZATION)
     columns = [key.removesuffix(".mean") for key in statistics if key.endswith(".mean")]
     pretrained = Pretrained(

@@ -1,0 +1,62 @@
+"""A test for your own suite: does this training code restore its model exactly?
+
+Run it with pytest, or as a script, which also shows what a fault looks like.
+"""
+
+import json
+
+import torch
+
+import stable_world as sw
+
+
+class Agent(torch.nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.cell = torch.nn.GRUCell(3, config["width"])
+        self.head = torch.nn.Linear(config["width"], 2)
+        self.register_buffer("running_mean", torch.zeros(3))
+
+    def forward(self, observation, state=None):
+        state = self.cell(observation - self.running_mean, state)
+        return {"action": torch.distributions.Normal(self.head(state), 0.1), "state": state}
+
+
+class ForgetfulAgent(Agent):
+    def __init__(self, config):
+        super().__init__(config)
+        del self.running_mean
+        self.running_mean = torch.zeros(3)  # A plain attribute is not in the state dict.
+
+
+def train(agent):
+    observations = 1 + torch.randn(16, 3)
+    agent.running_mean.lerp_(observations.mean(0), 0.1)
+    agent.zero_grad()
+    agent(observations)["action"].mean.square().mean().backward()
+    torch.optim.SGD(agent.parameters(), 0.1).step()
+
+
+def verify(build, **options):
+    return sw.verify_checkpoint(
+        {"width": 8},
+        build=build,
+        train=train,
+        act=lambda agent, step, last: agent(step, last and last["state"]),
+        steps=torch.linspace(-1, 1, 15).reshape(5, 1, 3),
+        save=lambda agent, folder: torch.save(agent.state_dict(), folder / "agent.pt"),
+        load=lambda agent, folder: agent.load_state_dict(
+            torch.load(folder / "agent.pt", weights_only=True)
+        ),
+        save_config=lambda config, folder: (folder / "config.json").write_text(json.dumps(config)),
+        load_config=lambda folder: json.loads((folder / "config.json").read_text()),
+        **options,
+    )
+
+
+def test_checkpoints_restore_the_agent():
+    assert verify(Agent)
+
+
+if __name__ == "__main__":
+    print(verify(Agent), verify(ForgetfulAgent, raises=False), sep="\n\n")

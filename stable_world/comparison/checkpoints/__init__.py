@@ -1,0 +1,1 @@
+"""Did saving, loading or fine-tuning change a policy, and where?"""

@@ -1,0 +1,81 @@
+"""What the numbers of an action mean: their names and units, and where they put a site."""
+
+import copy
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stable_world.errors import UsageError, unknown_name
+
+DEFAULT_SITE = "gripperframe"
+
+
+class ActionMeaning:
+    """Reads a MuJoCo env whose action k is the target of position servo k. Others stay numbers."""
+
+    def __init__(
+        self, env: Any, size: int, site: str | None, gripper: Sequence[int] | None
+    ) -> None:
+        self.names = [f"action {number}" for number in range(size)]
+        self.units, self.scales = [""] * size, np.ones(size)
+        self._model = _servo_model(env, size)
+        self.site = site
+        if self._model is not None:
+            self._read_model()
+        elif site is not None:
+            raise UsageError(
+                f"site={site!r} needs a MuJoCo env, with a `model`, whose actions are the targets "
+                f"of position servos. {type(env).__name__} is not one: leave site out."
+            )
+        named = [
+            n for n, name in enumerate(self.names) if re.search("gripper|jaw|finger", name.lower())
+        ]
+        self.gripper = named if gripper is None else list(gripper)
+        if not set(self.gripper) <= set(range(size)):
+            raise UsageError(f"gripper lists positions in an action of {size}, not {gripper!r}.")
+
+    def site_positions(self, actions: np.ndarray) -> np.ndarray:
+        """Where each action, ``(..., size)``, would put the site, in millimetres."""
+        import mujoco
+
+        data, rows = mujoco.MjData(self._model), actions.reshape(-1, actions.shape[-1])
+        positions = np.empty((len(rows), 3))
+        for row, position in zip(rows, positions, strict=True):
+            data.qpos[self._addresses] = row / self._model.actuator_gear[:, 0]
+            mujoco.mj_kinematics(self._model, data)
+            position[:] = 1000 * data.site(self.site).xpos
+        return positions.reshape(*actions.shape[:-1], 3)
+
+    def _read_model(self) -> None:
+        import mujoco
+
+        model = self._model
+        joints = model.actuator_trnid[:, 0]
+        self._addresses = model.jnt_qposadr[joints]
+        for number, joint in enumerate(joints):
+            is_angle = model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_HINGE
+            self.names[number] = model.joint(joint).name or self.names[number]
+            self.units[number] = "deg" if is_angle else "mm"
+            self.scales[number] = (180 / math.pi if is_angle else 1000) / model.actuator_gear[
+                number, 0
+            ]
+        sites = [model.site(number).name for number in range(model.nsite)]
+        if self.site is None and DEFAULT_SITE in sites:
+            self.site = DEFAULT_SITE
+        elif self.site is not None and self.site not in sites:
+            raise unknown_name("site", self.site, sites)
+
+
+def _servo_model(env: Any, size: int) -> Any:
+    model: Any = getattr(env, "model", None)
+    if not hasattr(model, "actuator_biasprm") or model.nu != size:
+        return None
+    import mujoco
+
+    drives_joints = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT).all()
+    # A position servo's force is gain * (target - position).
+    is_servo = (model.actuator_biasprm[:, 1] == -model.actuator_gainprm[:, 0]).all()
+    return copy.copy(model) if drives_joints and is_servo else None

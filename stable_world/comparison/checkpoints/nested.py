@@ -1,0 +1,120 @@
+"""Nested values, taken apart into leaves that are named by their path."""
+
+import copy
+import enum
+import inspect
+import os
+import weakref
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+import torch
+
+from stable_world.errors import UsageError
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, Set)
+_NAMED_BY_TEXT = (os.PathLike, torch.device, torch.dtype, np.dtype)
+_MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module()))
+# How far the search for a model's attributes goes into what is not a module, such as a dataset.
+_SEARCH_DEPTH, _SEARCH_WIDTH = 3, 256
+
+
+def leaves(value: Any, path: str = "") -> dict[str, Any]:
+    """Every tensor, array and plain value in ``value``, by a path such as ``state[0].loc``.
+
+    Nothing is copied, and nothing is passed over: what cannot be compared is an error.
+    """
+    found: dict[str, Any] = {}
+    for name, leaf in _walk(value, path, ()):
+        if name in found:
+            raise UsageError(f"Two values both go by the path {name!r}. Rename one of them.")
+        found[name] = leaf
+    return found
+
+
+def copied(found: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves as they are now, whatever is later written into their memory."""
+    return {
+        path: leaf.detach().to("cpu", copy=True) if torch.is_tensor(leaf) else copy.copy(leaf)
+        for path, leaf in found.items()
+    }
+
+
+def attributes(value: Any, path: str = "", depth: int = _SEARCH_DEPTH) -> dict[str, Any]:
+    """The leaves that a model keeps: parameters, all buffers, and plain attributes."""
+    if _is_leaf(value):
+        return {path: value}
+    if isinstance(value, torch.nn.Module):
+        # The modules in one flat pass, since they may refer to each other.
+        parts = {
+            _joined(prefix, name): part
+            for prefix, module in value.named_modules()
+            for name, part in (vars(module) | module._parameters | module._buffers).items()
+            if name not in _MODULE_BOOKKEEPING
+        }
+    else:
+        parts = {} if isinstance(value, torch.optim.Optimizer) else _parts(value) or {}
+        parts = parts if len(parts) <= _SEARCH_WIDTH else {}
+    return {
+        name: leaf
+        for key, part in parts.items()
+        if depth or _is_leaf(part)
+        for name, leaf in attributes(part, _joined(path, key), depth - 1).items()
+    }
+
+
+def _walk(value: Any, path: str, parents: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    if _is_leaf(value):
+        yield path, value
+    elif isinstance(value, _NAMED_BY_TEXT):
+        yield path, str(value)
+    elif inspect.isroutine(value) or inspect.isclass(value):
+        yield path, value.__qualname__
+    elif id(value) not in parents:
+        parts = _parts(value)
+        if parts is None:
+            raise UsageError(
+                f"{path or 'The value'} is a {type(value).__name__}, which cannot be compared. "
+                "Give tensors, arrays, numbers, text, distributions, or containers of them."
+            )
+        for key, part in parts.items():
+            yield from _walk(part, _joined(path, key), (*parents, id(value)))
+
+
+def _is_leaf(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype != object
+    return isinstance(value, (torch.Tensor, np.generic, *_PLAIN))
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return {key: value[key] for key in value}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return dict(value._asdict())
+    if isinstance(value, Sequence | np.ndarray):
+        return dict(enumerate(value))
+    if isinstance(value, torch.distributions.Distribution | torch.distributions.Transform):
+        return {"type": type(value), **_parameters(value)}
+    if hasattr(value, "__dataclass_fields__") and not hasattr(value, "__dict__"):
+        return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    if hasattr(value, "__dict__") and not (inspect.ismodule(value) or inspect.isclass(value)):
+        return dict(vars(value))
+    return None
+
+
+def _parameters(distribution: Any) -> dict[str, Any]:
+    # Beta and a few others keep their parameters in a private member, as users' classes may.
+    caches = ("_param", "_cached_x_y", "_cache_size", "_validate_args")
+    return {
+        name: part
+        for name, part in vars(distribution).items()
+        if name not in caches and not isinstance(part, weakref.ref)
+    }
+
+
+def _joined(path: str, key: Any) -> str:
+    if not isinstance(key, str):
+        return f"{path}[{key!r}]"
+    return f"{path}.{key}" if path else key

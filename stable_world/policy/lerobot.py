@@ -1,0 +1,104 @@
+"""Runs a LeRobot checkpoint folder, with its own processors."""
+
+import contextlib
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from stable_world.episode import is_view
+from stable_world.errors import UsageError, import_extra, unknown_name
+from stable_world.files import PathLike
+from stable_world.model_folder import WEIGHTS, model_folder
+from stable_world.policy.base import Infos
+from stable_world.policy.learned import LearnedPolicy
+from stable_world.policy.lerobot_folder import POSTPROCESSOR, PREPROCESSOR, vetted_steps
+from stable_world.policy.lerobot_names import feature_names
+
+
+class LeRobotPolicy(LearnedPolicy):
+    """A policy that LeRobot saved. It needs the ``lerobot`` extra, and reaches no network.
+
+    Args:
+        path: A run's folder, one of its checkpoints, or a ``pretrained_model`` folder.
+        inputs: The info key for each of the model's features, as in ``{"observation.images.top":
+            "pixels"}``. By default, the keys that ``export_lerobot`` gives those names.
+        task: The instruction, for a model that reads one.
+        trust: Policy types and processor steps to allow, besides those that run local code only.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        inputs: Mapping[str, str] | None = None,
+        *,
+        task: str = "",
+        device: str = "cpu",
+        trust: Collection[str] = (),
+    ) -> None:
+        super().__init__(None, None)
+        folder = model_folder(path)
+        steps = vetted_steps(folder, trust)
+        factory = import_extra("lerobot.policies.factory", "lerobot")
+        config = factory.PreTrainedConfig.from_pretrained(folder)
+        config.device = device
+        if hasattr(config, "pretrained_backbone_weights"):
+            config.pretrained_backbone_weights = None  # The checkpoint has them: fetch nothing.
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                kind = factory.get_policy_class(config.type)
+                self.model = kind.from_pretrained(folder, config=config, strict=True)
+        except Exception as error:
+            raise UsageError(f"LeRobot cannot load {folder / WEIGHTS}: {error}") from error
+
+        def on(device: str, file: str) -> dict[str, Any]:
+            moves = any(step["registry_name"] == "device_processor" for step in steps[file])
+            return {"device_processor": {"device": device}} if moves else {}
+
+        self._before, self._after = factory.make_pre_post_processors(
+            config,
+            str(folder),
+            preprocessor_overrides=on(device, PREPROCESSOR),
+            postprocessor_overrides=on("cpu", POSTPROCESSOR),
+        )
+        self.task, self.inputs = task, dict(inputs or {})
+        renamed = {
+            new: old
+            for step in steps[PREPROCESSOR]
+            for old, new in step.get("config", {}).get("rename_map", {}).items()
+        }
+        self._features = {renamed.get(n, n): each for n, each in config.input_features.items()}
+        for name in self.inputs.keys() - self._features.keys():
+            raise unknown_name("feature of the model", name, self._features)
+
+    def settings(self) -> dict[str, Any]:
+        return {"type": self.model.config.type, "inputs": self.inputs, "task": self.task}
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        super().reset(seeds)
+        for part in (self.model, self._before, self._after):
+            part.reset()
+
+    def _next_actions(self, infos: Infos, envs: list[int]) -> np.ndarray:
+        keys = {name: key for key, name in feature_names(infos).items()} | self.inputs
+        batch: dict[str, Any] = {"task": [self.task] * self.env.num_envs}
+        for name, feature in self._features.items():
+            if keys.get(name) not in infos:
+                raise UsageError(
+                    f"The model needs {name!r}. Say which info that is, with inputs={{{name!r}: "
+                    f"key}}. The keys are {', '.join(infos)}."
+                )
+            values = torch.tensor(infos[keys[name]][:, -1])
+            if is_view(keys[name]) or values.ndim == 4:
+                values = values.permute(0, 3, 1, 2) / 255
+            if values.shape[1:] != tuple(feature.shape):
+                raise UsageError(
+                    f"The model takes {name!r} as {tuple(feature.shape)}, but {keys[name]!r} gives "
+                    f"{tuple(values.shape[1:])}. Check image_shape and inputs."
+                )
+            batch[name] = values.float()
+        with torch.no_grad():
+            actions = self._after(self.model.select_action(self._before(batch)))
+        return actions.float().numpy(force=True)[envs, None]
