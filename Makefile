@@ -12,7 +12,7 @@ PEER_ENVS := torchvision pygame shapely "pymunk>=7" opencv-python-headless image
 .PHONY: demo test lint test-slow test-peer test-lerobot bench
 
 demo: $(VENV)/installed
-	$(BIN)/python examples/quickstart.py
+	$(BIN)/stable-world demo
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto -m "not slow" $(PYTEST_ARGS)

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import pickle
-import resource
 import sys
 import tempfile
 import time
@@ -15,6 +14,7 @@ import psutil
 
 import stable_world as sw
 from benchmarks.scenes import SHAPE, Cheap
+from stable_world.benchmark.stages import peak_memory
 from stable_world.data.buffer import EpisodeBuffer
 from stable_world.data.writer import DatasetWriter
 
@@ -40,7 +40,7 @@ class Static(Cheap):
 
 def peak_megabytes(path, steps):
     record(Static, path, 1, image_shape=(128, 128), max_episode_steps=steps)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    return peak_memory() / 1e6
 
 
 def memory(folder):

@@ -1,4 +1,4 @@
-"""Record, read, evaluate, film and compare, in under a minute. Writes to outputs/quickstart."""
+"""Record, evaluate, film and read. Writes to outputs/quickstart."""
 
 from pathlib import Path
 
@@ -12,13 +12,5 @@ with sw.World("sw/TwoRoom-v0", num_envs=8, image_shape=(64, 64)) as world:
     print(world.evaluate(episodes=100, seed=10_000))
     world.record_video(out / "videos", seed=0)
 
-    clips = sw.data.HDF5Dataset(path, num_steps=4, frameskip=5)
-    print(f"{len(clips)} clips, each with pixels of {tuple(clips[0]['pixels'].shape)}")
-
-    policies = {
-        "expert": sw.policy.ExpertPolicy(),
-        "noisy expert": sw.policy.ExpertPolicy(action_noise=2.0),
-        "random": sw.policy.RandomPolicy(),
-    }
-    print(sw.compare(world, policies, episodes=100, seed=10_000, out=out))
-print(f"\nOpen {out / 'report.html'}")
+clips = sw.data.HDF5Dataset(path, num_steps=4, frameskip=5)
+print(f"{len(clips)} clips, each with pixels of {tuple(clips[0]['pixels'].shape)}")

@@ -37,26 +37,26 @@ def train(agent):
     torch.optim.SGD(agent.parameters(), 0.1).step()
 
 
-def verify(build, **options):
-    return sw.verify_checkpoint(
-        {"width": 8},
-        build=build,
-        train=train,
-        act=lambda agent, step, last: agent(step, last and last["state"]),
-        steps=torch.linspace(-1, 1, 15).reshape(5, 1, 3),
-        save=lambda agent, folder: torch.save(agent.state_dict(), folder / "agent.pt"),
-        load=lambda agent, folder: agent.load_state_dict(
-            torch.load(folder / "agent.pt", weights_only=True)
-        ),
-        save_config=lambda config, folder: (folder / "config.json").write_text(json.dumps(config)),
-        load_config=lambda folder: json.loads((folder / "config.json").read_text()),
-        **options,
-    )
+def load(agent, folder):
+    agent.load_state_dict(torch.load(folder / "agent.pt", weights_only=True))
+
+
+ARGUMENTS = {
+    "config": {"width": 8},
+    "train": train,
+    "act": lambda agent, step, last: agent(step, last and last["state"]),
+    "steps": torch.linspace(-1, 1, 15).reshape(5, 1, 3),
+    "save": lambda agent, folder: torch.save(agent.state_dict(), folder / "agent.pt"),
+    "load": load,
+    "save_config": lambda config, folder: (folder / "config.json").write_text(json.dumps(config)),
+    "load_config": lambda folder: json.loads((folder / "config.json").read_text()),
+}
 
 
 def test_checkpoints_restore_the_agent():
-    assert verify(Agent)
+    assert sw.verify_checkpoint(build=Agent, **ARGUMENTS)
 
 
 if __name__ == "__main__":
-    print(verify(Agent), verify(ForgetfulAgent, raises=False), sep="\n\n")
+    for build in (Agent, ForgetfulAgent):
+        print(sw.verify_checkpoint(build=build, raises=False, **ARGUMENTS), end="\n\n")

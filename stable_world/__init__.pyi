@@ -1,3 +1,5 @@
+from . import benchmark as benchmark
+from . import bridges as bridges
 from . import data as data
 from . import errors as errors
 from . import policy as policy
@@ -19,6 +21,8 @@ from .evaluation.tasks import Tasks as Tasks
 from .evaluation.tasks import sample_tasks as sample_tasks
 from .runs.logger import Logger as Logger
 from .solver.config import PlanConfig as PlanConfig
+from .viewer.page import view_dataset as view_dataset
+from .viewer.summary import inspect_dataset as inspect_dataset
 from .world import World as World
 
 __version__: str

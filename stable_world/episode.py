@@ -1,5 +1,6 @@
 """What identifies an episode, and the names that every step's values go by."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -62,6 +63,11 @@ def is_action(key: str) -> bool:
 
 def is_view(key: str) -> bool:
     return key == "pixels" or (key.startswith("pixels.") and not key.endswith(PRESENT))
+
+
+def is_skipped(key: str, skip_keys: Sequence[str]) -> bool:
+    """Private keys are never stored, and a skipped key stands for those nested in it too."""
+    return key in skip_keys or key.startswith(("_", *(f"{each}." for each in skip_keys)))
 
 
 def absent_value(dtype: np.dtype[Any]) -> Any:

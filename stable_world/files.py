@@ -1,6 +1,7 @@
-"""Small files that are either whole or absent, whenever the process dies."""
+"""Small files that are whole or absent whenever the process dies, and the JSON in them."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,12 @@ def write_atomically(path: PathLike, content: str | bytes) -> Path:
 def read_json(path: PathLike, what: str) -> Any:
     """Parse a JSON file. ``what`` names the kind of file in errors, such as "task list"."""
     source = Path(path).expanduser()
+    if not source.is_file():
+        raise NotFoundError(f"There is no {what} at {source}.")
+    return parse_json(source.read_bytes(), f"{what} {source}")
 
+
+def parse_json(text: str | bytes, what: str) -> Any:
     def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         content: dict[str, Any] = {}
         for key, value in pairs:
@@ -47,9 +53,22 @@ def read_json(path: PathLike, what: str) -> Any:
             content[key] = value
         return content
 
-    if not source.is_file():
-        raise NotFoundError(f"There is no {what} at {source}.")
     try:
-        return json.loads(source.read_bytes(), object_pairs_hook=unique_keys)
+        return json.loads(text, object_pairs_hook=unique_keys)
     except ValueError as error:
-        raise UsageError(f"The {what} {source} is not valid JSON: {error}.") from error
+        raise UsageError(f"The {what} is not valid JSON: {error}.") from error
+
+
+def strict_json(value: Any, indent: int | None = None) -> str:
+    """JSON that any parser takes: NaN and the infinities are null, and arrays are lists."""
+    return json.dumps(_finite(value), indent=indent, allow_nan=False, default=str)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _finite(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value

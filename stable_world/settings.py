@@ -102,9 +102,9 @@ def _brief(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
-def package_versions() -> dict[str, str]:
+def package_versions(*others: str) -> dict[str, str]:
     """The versions of Python and of the loaded packages that episodes may depend on."""
-    names = ("stable_world", "gymnasium", "numpy", "h5py", "mujoco", "pymunk", "torch")
+    names = ("stable_world", "gymnasium", "numpy", "h5py", "mujoco", "pymunk", "torch", *others)
     loaded = {name: _version(name) for name in names if name in sys.modules}
     return {"python": platform.python_version(), **loaded}
 

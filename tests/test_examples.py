@@ -27,9 +27,8 @@ def rates(folder):
 
 
 def test_quickstart(tmp_path):
-    assert "random is worse than expert" in run(tmp_path, "quickstart")
-    found = rates(tmp_path / "outputs" / "quickstart")
-    assert found["expert"] == 100 > found["noisy expert"] > found["random"]
+    assert "Success: 100.0%" in run(tmp_path, "quickstart")
+    assert len(list(tmp_path.rglob("env_*.mp4"))) == 8
 
 
 def test_compare_policies(tmp_path):

@@ -87,6 +87,19 @@ def assert_is_start_of(path, whole):
     return count
 
 
+def train_one_step(path, key):
+    """Fit the action to a column through a stock DataLoader, and see the loss fall."""
+    import torch
+
+    clips = sw.data.HDF5Dataset(path, num_steps=2, skip_padded=True)
+    batch = next(iter(torch.utils.data.DataLoader(clips, 8, shuffle=True)))
+    inputs, actions = (batch[name].flatten(1).float() for name in (key, "action"))
+    model = torch.nn.Linear(inputs.shape[1], actions.shape[1])
+    (before := (model(inputs) - actions).square().mean()).backward()
+    torch.optim.SGD(model.parameters(), 0.01).step()
+    assert (model(inputs) - actions).square().mean() < before
+
+
 def frames_of(video):
     stream = imageio_ffmpeg.read_frames(str(video))
     width, height = next(stream)["size"]

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from stable_world.checks.findings import Finding
-from stable_world.checks.trials import is_skipped
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import NO_SEED
-from stable_world.episode import is_action
+from stable_world.episode import is_action, is_skipped
 from stable_world.errors import DatasetError
 from stable_world.evaluation.starts import BOOKKEEPING
 from stable_world.progress import ProgressBar

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from stable_world.checks.findings import Finding
-from stable_world.checks.trials import Trace, Trials, is_skipped
+from stable_world.checks.trials import Trace, Trials
 from stable_world.data.buffer import EpisodeBuffer
 from stable_world.data.schema import UnstorableKeyError
-from stable_world.episode import is_action, is_view
+from stable_world.episode import is_action, is_skipped, is_view
 
 
 def check_values(trials: Trials, traces: Sequence[Trace]) -> Finding:

@@ -9,8 +9,8 @@ from typing import Any
 
 from stable_world.checks.findings import Finding
 from stable_world.checks.repeatability import has_expert
-from stable_world.checks.trials import Trace, Trials, how_they_differ, is_skipped
-from stable_world.episode import EpisodeSpec, is_action
+from stable_world.checks.trials import Trace, Trials, how_they_differ
+from stable_world.episode import EpisodeSpec, is_action, is_skipped
 from stable_world.spaces import factors
 from stable_world.vector.slot import Slot
 from stable_world.vector.wrappers import variation_space_of

@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from stable_world.pages import printable
+
 FORMAT_VERSION = 1
 Status = Literal["passed", "warning", "failed", "skipped"]
 
@@ -49,12 +51,12 @@ class CheckReport:
 
     def __repr__(self) -> str:
         width = max(len(each.check) for each in self.findings)
-        lines = [f"{self.subject}: {'passed' if self.ok else 'FAILED'}"]
+        lines = [f"{printable(self.subject)}: {'passed' if self.ok else 'FAILED'}"]
         for each in self.findings:
             status = "FAILED" if each.status == "failed" else each.status
             head = f"  {status:7}  {each.check:{width}}  "
             lines += textwrap.wrap(
-                each.message,
+                printable(each.message),
                 100,
                 initial_indent=head,
                 subsequent_indent=" " * len(head),

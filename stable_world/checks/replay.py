@@ -3,14 +3,13 @@
 import contextlib
 from collections.abc import Sequence
 
-import gymnasium as gym
 import numpy as np
 
 from stable_world.checks.findings import Finding, crash
-from stable_world.checks.trials import is_skipped
+from stable_world.data.lineage import built_in_env
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import NO_SEED
-from stable_world.episode import EpisodeSpec, is_view
+from stable_world.episode import EpisodeSpec, is_skipped, is_view
 from stable_world.evaluation.starts import TOLERANCE, distance
 from stable_world.seeding import preserved_global_generators
 from stable_world.settings import decode, differences
@@ -38,7 +37,8 @@ def check_replay(
         return Finding(_NAME, "skipped", "Not checked: a replay needs seeds and actions.")
     chosen = seeded[np.linspace(0, len(seeded) - 1, min(count, len(seeded))).astype(int)].tolist()
     recorded_env = reader.run_of(chosen[0]).get("env") or {}
-    setup = setup or _built_in(recorded_env)
+    if setup is None and (built_in := built_in_env(reader.run_of(chosen[0]))):
+        setup = EnvSetup(*built_in)
     if setup is None:
         named = (
             f"names {recorded_env['id']!r}, but" if "id" in recorded_env else "names no env, and"
@@ -72,14 +72,6 @@ def check_replay(
         return Finding(_NAME, "skipped", "Not checked: the file has no number that the env gives.")
     how = f"to within {largest:.3g}" if largest else "exactly"
     return Finding(_NAME, "passed", f"{len(chosen)} of {len(episodes)} episodes replayed {how}.")
-
-
-def _built_in(recorded_env: dict[str, object]) -> EnvSetup | None:
-    env_id = str(recorded_env.get("id"))
-    as_registered = not recorded_env.get("wrappers") and "factory" not in recorded_env
-    if env_id.startswith("sw/") and env_id in gym.registry and as_registered:
-        return EnvSetup(env_id, decode(recorded_env.get("arguments", {})))
-    return None
 
 
 def _drift(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stable_world.episode import EpisodeSpec, Row, is_action
+from stable_world.episode import EpisodeSpec, Row, is_action, is_skipped
 from stable_world.seeding import derive_seed, seed_global_generators
 from stable_world.vector.pool import EnvPool
 from stable_world.vector.setup import EnvSetup
@@ -111,11 +111,6 @@ class Trials:
                 if detail := how_they_differ(first.get(key), second.get(key)):
                     return Difference(trace.spec.seed, step, key, detail)
         return None
-
-
-def is_skipped(key: str, skip_keys: Sequence[str]) -> bool:
-    """By the rule of ``record_dataset``."""
-    return key in skip_keys or key.startswith(("_", *(f"{each}." for each in skip_keys)))
 
 
 def how_they_differ(first: Any, second: Any) -> str:

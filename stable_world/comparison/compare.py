@@ -92,9 +92,8 @@ def compare(
         seed = study.drawn_seed() if seed is None else seed
         baseline = seeded_episodes(episodes, seed, options, rule)
     else:
-        dataset = _dataset_of(tasks, dataset, bool(options or varied))
-        budget = 2 * tasks.goal_offset_steps if eval_budget is None else eval_budget
-        baseline = task_episodes(engine, dataset, tasks, budget, callables, rule)
+        dataset = tasks.dataset_for(dataset, options or varied)
+        baseline = task_episodes(engine, dataset, tasks, tasks.budget(eval_budget), callables, rule)
         task_file = open_dataset(dataset)[0].path
     conditions = {
         name: seeded_episodes(episodes, seed, each, rule) for name, each in varied.items()
@@ -133,17 +132,6 @@ def compare_results(
         *pairing.leak_warnings(next(iter(loaded.values())), training, None),
     ]
     return _deliver(Report(loaded, warnings=notes), out)
-
-
-def _dataset_of(tasks: Tasks, given: Any, has_options: bool) -> Any:
-    if has_options:
-        raise UsageError(
-            "Tasks start from recorded states, which options and variations would change. Record "
-            "a dataset with those variations, or compare on seeded episodes."
-        )
-    if given is None and tasks.dataset is None:
-        raise UsageError("These tasks do not say which dataset they are from: pass dataset=.")
-    return tasks.dataset if given is None else given
 
 
 def _why_not_stop(policies: Mapping[str, Any], tasks: Tasks | None, varies: bool) -> str:

@@ -71,7 +71,7 @@ def _verdicts(data: Entry) -> Iterator[Block]:
         else:
             text = (
                 f"It is undecided whether {variant} is better or worse than {reference}. A "
-                f"difference from {_span((low, high), '+.1f')} points is still plausible. About "
+                f"difference from {_span((low, high), '+z.1f')} points is still plausible. About "
                 f"{pair['episodes_needed']:,} {unit} would show one of "
                 f"{pair['difference_to_show']:.2g}."
             )
@@ -114,7 +114,7 @@ def _differences(data: Entry) -> Iterator[Block]:
                 p["difference"],
                 p["difference_ci"],
                 _TONES[p["verdict"]],
-                f"{p['difference']:+.1f}",
+                f"{p['difference']:+z.1f}",
             )
             for p in pairs
         ],
@@ -126,8 +126,8 @@ def _differences(data: Entry) -> Iterator[Block]:
         [
             [
                 pair["variant"],
-                f"{pair['difference']:+.1f}",
-                _span(pair["difference_ci"], "+.1f"),
+                f"{pair['difference']:+z.1f}",
+                _span(pair["difference_ci"], "+z.1f"),
                 pair["only_variant"],
                 pair["only_reference"],
                 _p(pair["p_adjusted"]),
@@ -154,7 +154,7 @@ def _robustness(ranked: Mapping[str, Sequence[Entry]]) -> Iterator[Block]:
         (
             factor,
             [
-                (each["difference"], _change(each), _span(each["difference_ci"], "+.0f"))
+                (each["difference"], _change(each), _span(each["difference_ci"], "+z.0f"))
                 for each in row
             ],
         )
@@ -170,7 +170,7 @@ def _robustness(ranked: Mapping[str, Sequence[Entry]]) -> Iterator[Block]:
 
 def _what_hurts(name: str, entries: Sequence[Entry]) -> str:
     harmful = [
-        f"{e['factor']} ({e['difference']:+.0f})" for e in entries if e["verdict"] == "worse"
+        f"{e['factor']} ({e['difference']:+z.0f})" for e in entries if e["verdict"] == "worse"
     ]
     if not harmful:
         worst = -min(entry["difference_ci"][0] for entry in entries)
@@ -216,7 +216,7 @@ def _intervals(rows: Sequence[tuple[Any, ...]], ticks: Sequence[int], caption: s
 
 
 def _change(entry: Entry) -> str:
-    return f"{entry['difference']:+.0f}{'' if entry['verdict'] == 'undecided' else '*'}"
+    return f"{entry['difference']:+z.0f}{'' if entry['verdict'] == 'undecided' else '*'}"
 
 
 def _span(interval: Sequence[float], form: str = ".1f") -> str:

@@ -1,4 +1,5 @@
 from .dataset import HDF5Dataset as HDF5Dataset
+from .episode_writer import EpisodeWriter as EpisodeWriter
 from .merging import merge as merge
 from .merging import repack as repack
 from .normalization import ColumnStats as ColumnStats

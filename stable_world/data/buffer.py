@@ -19,7 +19,7 @@ from stable_world.data.schema import (
     UnstorableKeyError,
     exactly,
 )
-from stable_world.episode import Row, is_action, padded_action
+from stable_world.episode import Row, is_action, is_skipped, padded_action
 
 MEMORY_BUDGET = 32 * 2**20
 # Smaller tables than the level's own stay in the CPU's cache, and frames come out no larger.
@@ -109,8 +109,7 @@ class EpisodeBuffer:
     """Takes an episode's rows in order. It keeps their small values, which must not change."""
 
     def __init__(self, skip_keys: Sequence[str] = (), budget: float = MEMORY_BUDGET) -> None:
-        self._skipped = frozenset(skip_keys)
-        self._skipped_prefixes = ("_", *(f"{key}." for key in skip_keys))
+        self._skip_keys = list(skip_keys)
         self._spool = Spool(budget)
         self._rows: list[Row] = []
         self._frames: dict[str, EpisodeColumn] = {}
@@ -132,6 +131,12 @@ class EpisodeBuffer:
                     self._add_frame(key, value, len(self._rows))
         self._rows.append(kept)
 
+    def skip(self, keys: Sequence[str]) -> None:
+        self._skip_keys += keys
+
+    def add_to_last(self, values: Row) -> None:
+        self.add(self._rows.pop() | values)
+
     def finish(self, seed: int | None) -> Episode:
         """The episode, with each action moved to the row that it was taken from."""
         rows = self._rows
@@ -150,15 +155,13 @@ class EpisodeBuffer:
             columns[key] = EpisodeColumn(ColumnType(array.dtype, array.shape[1:]), steps, array)
             if key in self._frames:
                 self._frames[key].kind.widened(columns[key].kind, key)
-        columns.update(self._frames)
-        for key, column in columns.items():
-            if is_action(key):
-                column.steps = [step - 1 for step in column.steps]
-                self._pad(key, column)
+        columns |= {key: column for key, column in self._frames.items() if self._wanted(key)}
+        for key in filter(is_action, columns):
+            columns[key] = self._shifted(columns[key])
         return Episode(seed, len(rows), columns, self._spool)
 
     def _wanted(self, key: str) -> bool:
-        return key not in self._skipped and not key.startswith(self._skipped_prefixes)
+        return not is_skipped(key, self._skip_keys)
 
     def _add_frame(self, key: str, frame: np.ndarray, step: int) -> None:
         column = self._frames.get(key)
@@ -173,14 +176,13 @@ class EpisodeBuffer:
             self._last_frames[key] = frame
         column.steps.append(step)  # type: ignore[attr-defined]
 
-    def _pad(self, key: str, column: EpisodeColumn) -> None:
-        kind, last = column.kind, len(self._rows) - 1
+    def _shifted(self, actions: EpisodeColumn) -> EpisodeColumn:
+        kind, steps = actions.kind, [*(step - 1 for step in actions.steps), len(self._rows) - 1]
         padding = np.full(kind.shape, padded_action(kind.dtype), kind.dtype)
         if kind.is_frame:
-            self._add_frame(key, padding, last)
-        else:
-            column.steps = [*column.steps, last]
-            column.values = np.concatenate([column.values, padding[None]])
+            place = *self._spool.add(compress(padding)), kind.dtype
+            return EpisodeColumn(kind, steps, [*actions.values, place])
+        return EpisodeColumn(kind, steps, np.concatenate([actions.values, padding[None]]))
 
 
 def _to_column(key: str, values: list[Any]) -> np.ndarray:

@@ -10,12 +10,11 @@ import torch
 
 from stable_world.data.collation import ClipBatch
 from stable_world.data.normalization import STD_FLOOR, ColumnStats, Normalizer, column_stats
-from stable_world.data.reader import CACHE_BUDGET, DatasetReader
+from stable_world.data.reader import CACHE_BUDGET, DatasetReader, split_episodes
 from stable_world.data.schema import TEXT
 from stable_world.episode import is_action
 from stable_world.errors import UsageError, whole_number
 from stable_world.files import PathLike
-from stable_world.seeding import stream
 
 Sample = dict[str, Any]
 
@@ -130,17 +129,11 @@ class HDF5Dataset(torch.utils.data.Dataset[Sample]):
 
     def split(self, fraction: float, seed: int = 0) -> tuple["HDF5Dataset", "HDF5Dataset"]:
         """Two datasets that share no episode: ``fraction`` of the episodes, and the rest."""
-        total = len(self.episodes)
-        if not 0 < fraction < 1 or total < 2:
-            raise UsageError(
-                f"A split needs a fraction between 0 and 1 and at least 2 episodes, not "
-                f"{fraction!r} and {total}."
-            )
-        count = min(max(round(fraction * total), 1), total - 1)
-        shuffled = stream(whole_number("seed", seed, 0), "split").permutation(self.episodes)
         first, rest = copy.copy(self), copy.copy(self)
-        first._select(np.sort(shuffled[:count]))
-        rest._select(np.sort(shuffled[count:]))
+        for part, episodes in zip(
+            (first, rest), split_episodes(self.episodes, fraction, seed), strict=True
+        ):
+            part._select(episodes)
         return first, rest
 
     def stats(self, cols: Iterable[str], std_floor: float = STD_FLOOR) -> dict[str, ColumnStats]:

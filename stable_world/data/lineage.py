@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from stable_world.settings import differences
+import gymnasium as gym
+
+from stable_world.settings import decode, differences
 
 Run = dict[str, Any]
 #: Episodes of one file agree in these, so that its columns mean one thing.
@@ -16,6 +18,15 @@ _PLACEMENT = {"first_episode", "episodes", "seed", "mode", "num_envs", "first_wa
 
 def only(keys: Iterable[str], settings: Run) -> Run:
     return {key: settings.get(key) for key in keys}
+
+
+def built_in_env(run: Run) -> tuple[str, dict[str, Any]] | None:
+    """A run's env id and arguments, if it is one of ours. A file may choose no other code."""
+    env = run.get("env") or {}
+    env_id, as_registered = str(env.get("id")), not env.get("wrappers") and "factory" not in env
+    if env_id.startswith("sw/") and env_id in gym.registry and as_registered:
+        return env_id, decode(env.get("arguments", {}))
+    return None
 
 
 def file_differences(stored: Run, given: Run) -> list[str]:
@@ -36,7 +47,7 @@ def joined_runs(episodes: Iterable[tuple[Run, int]], dropped_keys: Sequence[str]
     previous = None
     for number, (old, seed) in enumerate(episodes):
         last = runs[-1] if runs else {}
-        is_alike = old is previous or (previous is not None and _made_alike(old, previous))
+        is_alike = old is previous or (previous is not None and how_made(old) == how_made(previous))
         follows = "seed" in last and seed == last["seed"] + last["episodes"]
         begins = old.get("seed") == seed
         if is_alike and (follows or not begins):
@@ -53,6 +64,5 @@ def joined_runs(episodes: Iterable[tuple[Run, int]], dropped_keys: Sequence[str]
     return runs
 
 
-def _made_alike(one: Run, other: Run) -> bool:
-    keys = (one.keys() | other.keys()) - _PLACEMENT
-    return only(keys, one) == only(keys, other)
+def how_made(run: Run) -> Run:
+    return {key: value for key, value in run.items() if key not in _PLACEMENT}

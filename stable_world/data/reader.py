@@ -13,8 +13,9 @@ from stable_world.data.paths import find_dataset
 from stable_world.data.schema import ColumnType
 from stable_world.data.source import Source
 from stable_world.episode import PRESENT, Row, is_action
-from stable_world.errors import DatasetError, UsageError, unknown_name
+from stable_world.errors import DatasetError, UsageError, unknown_name, whole_number
 from stable_world.files import PathLike
+from stable_world.seeding import stream
 
 #: How much memory the small columns may take before they are read from the file instead.
 CACHE_BUDGET = 96 * 2**20
@@ -212,3 +213,16 @@ def open_dataset(dataset: Any) -> tuple[DatasetReader, np.ndarray]:
             raise UsageError(f"Expected an HDF5Dataset, a name or a path, not {dataset!r}.")
         dataset = DatasetReader(place)
     return dataset, np.arange(len(dataset.lengths))
+
+
+def split_episodes(episodes: np.ndarray, fraction: float, seed: int) -> list[np.ndarray]:
+    """``fraction`` of the episodes, and the rest. Neither is empty."""
+    total = len(episodes)
+    if not 0 < fraction < 1 or total < 2:
+        raise UsageError(
+            f"A split needs a fraction between 0 and 1 and at least 2 episodes, not "
+            f"{fraction!r} and {total}."
+        )
+    shuffled = stream(whole_number("seed", seed, 0), "split").permutation(episodes)
+    count = min(max(round(fraction * total), 1), total - 1)
+    return [np.sort(shuffled[:count]), np.sort(shuffled[count:])]

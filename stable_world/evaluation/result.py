@@ -13,7 +13,7 @@ from stable_world.evaluation.scoring import Outcome, SuccessRule, judge
 from stable_world.files import PathLike, read_json, write_atomically
 from stable_world.settings import decode, encode
 from stable_world.stats import wilson_interval
-from stable_world.vector.values import stack
+from stable_world.values import stack
 
 FORMAT_VERSION = 1
 _FORMAT = "stable_world.result"

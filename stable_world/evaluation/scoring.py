@@ -15,10 +15,10 @@ from stable_world.episode import EpisodeSpec, Row, is_action
 from stable_world.errors import UsageError, unknown_name
 from stable_world.evaluation.films import EpisodeFilm
 from stable_world.settings import digest, encode, name_of
+from stable_world.values import to_array
 from stable_world.vector.slot import Slot
-from stable_world.vector.values import to_array
 
-_DEFAULT_KEYS = ("success", "is_success", "terminated")
+DEFAULT_SUCCESS_KEYS = ("success", "is_success", "terminated")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class SuccessRule:
     def names(self) -> tuple[str, ...]:
         """The signals that may decide. The first that any episode gives does."""
         if self.test is None:
-            return _DEFAULT_KEYS
+            return DEFAULT_SUCCESS_KEYS
         return (self.test if isinstance(self.test, str) else name_of(self.test),)
 
     def signals(self, row: Row) -> dict[str, bool]:

@@ -51,6 +51,21 @@ class Tasks:
     def __len__(self) -> int:
         return len(self.episodes_idx)
 
+    def budget(self, given: int | None) -> int:
+        """The steps that a policy gets: by default twice those that the recording took."""
+        return 2 * self.goal_offset_steps if given is None else given
+
+    def dataset_for(self, given: Any, options: Any) -> Any:
+        """The dataset to run on, for a caller that also takes reset options."""
+        if options:
+            raise UsageError(
+                "Tasks start from recorded states, which options and variations would change. "
+                "Record a dataset with those variations, or use seeded episodes."
+            )
+        if given is None and self.dataset is None:
+            raise UsageError("These tasks do not say which dataset they are from: pass dataset.")
+        return self.dataset if given is None else given
+
     def save(self, path: PathLike) -> Path:
         """Write the tasks as JSON."""
         content = {"version": FORMAT_VERSION, **{name: getattr(self, name) for name in _REQUIRED}}

@@ -1,7 +1,5 @@
 """What every report can do."""
 
-import json
-import math
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from markupsafe import escape
 
 from stable_world.errors import UsageError
-from stable_world.files import PathLike, write_atomically
+from stable_world.files import PathLike, strict_json, write_atomically
 from stable_world.pages.blocks import Document
 from stable_world.pages.html import render, to_html
 from stable_world.pages.markdown import to_markdown
@@ -29,7 +27,7 @@ class BaseReport(ABC):
 
     def to_json(self) -> str:
         """``to_dict`` as strict JSON, in which NaN and the infinities are null."""
-        return json.dumps(_finite(self.to_dict()), indent=1, allow_nan=False) + "\n"
+        return strict_json(self.to_dict(), indent=1) + "\n"
 
     def save(self, folder: PathLike) -> Path:
         """Write report.json, report.md and report.html in ``folder``. Returns the page's path."""
@@ -61,11 +59,3 @@ def report_folder(folder: PathLike) -> Path:
             f"A report needs a folder, and {path} cannot be one ({error.strerror}). Give another."
         ) from error
     return path
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

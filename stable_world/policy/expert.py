@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from stable_world.errors import UsageError
 from stable_world.policy.base import Infos, SeededPolicy, ignores_infos
-from stable_world.vector.values import batch_of
+from stable_world.values import batch_of
 
 
 class ExpertPolicy(SeededPolicy):

@@ -13,6 +13,7 @@ import numpy as np
 from stable_world.data.buffer import MEMORY_BUDGET, Episode, EpisodeBuffer
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import UnstorableKeyError
+from stable_world.data.stored_spaces import encode_space
 from stable_world.data.writer import DatasetWriter
 from stable_world.episode import EpisodeSpec, Row, is_action
 from stable_world.errors import DatasetError, unknown_name, warn
@@ -100,8 +101,8 @@ def _settings(
         "policy": describe_policy(policy),
         "skip_keys": skipped,
         "spaces": {
-            "observation": str(pool.single_observation_space),
-            "action": str(pool.single_action_space),
+            "observation": encode_space(pool.single_observation_space),
+            "action": encode_space(pool.single_action_space),
         },
         "num_envs": pool.num_envs,
         "first_wave": min(pool.num_envs, episodes),

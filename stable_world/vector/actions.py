@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from stable_world.episode import Row
 from stable_world.errors import UsageError
-from stable_world.vector.values import to_array
+from stable_world.values import to_array
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from stable_world.episode import Row
-from stable_world.vector.values import stack
+from stable_world.values import stack
 
 
 class History:

@@ -15,10 +15,10 @@ from stable_world.episode import PRESENT, EpisodeSpec
 from stable_world.errors import UsageError, whole_number
 from stable_world.seeding import derive_seed, stream
 from stable_world.spaces import factors
+from stable_world.values import batch_of, stack
 from stable_world.vector.actions import split_actions
 from stable_world.vector.setup import EnvSetup
 from stable_world.vector.slot import Slot
-from stable_world.vector.values import batch_of, stack
 from stable_world.vector.wrappers import variation_space_of
 
 

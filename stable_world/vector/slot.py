@@ -8,10 +8,10 @@ import gymnasium as gym
 import numpy as np
 
 from stable_world.episode import EpisodeSpec, Row, is_action
+from stable_world.values import flatten_into
 from stable_world.vector.actions import no_action
 from stable_world.vector.history import History, HistoryWrapper
 from stable_world.vector.setup import EnvSetup
-from stable_world.vector.values import flatten_into
 from stable_world.vector.wrappers import GoalWrapper, InfoWrapper, PixelsWrapper, as_reward
 
 

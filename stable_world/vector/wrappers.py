@@ -9,8 +9,8 @@ import numpy as np
 from stable_world import gl, images, spaces
 from stable_world.episode import Row, is_action, is_view
 from stable_world.errors import MissingDependencyError, UsageError
+from stable_world.values import flatten_into, to_array
 from stable_world.vector.actions import no_action
-from stable_world.vector.values import flatten_into, to_array
 
 Transform = Callable[[Any], Any]
 _UINT8 = np.dtype(np.uint8)

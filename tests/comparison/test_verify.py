@@ -98,5 +98,11 @@ def test_a_check_that_could_not_fail_does_not_pass():
 
 
 def test_the_example_carries_its_state_from_step_to_step():
-    assert example.verify(example.Agent)
-    assert "running_mean" in example.verify(example.ForgetfulAgent, raises=False).findings[0]
+    seen = []
+
+    def act(agent, step, last):
+        seen.append(last)
+        return example.ARGUMENTS["act"](agent, step, last)
+
+    assert sw.verify_checkpoint(build=example.Agent, **example.ARGUMENTS | {"act": act})
+    assert [last is None for last in seen[:6]] == [True, False, False, False, False, True]

@@ -13,8 +13,8 @@ from stable_world.errors import UsageError
 from stable_world.policy.driver import PolicyDriver
 from stable_world.rollout.engine import Engine
 from stable_world.seeding import derive_seed, preserved_global_generators, seed_global_generators
+from stable_world.values import to_array
 from stable_world.vector.slot import Slot
-from stable_world.vector.values import to_array
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,123 @@
+"""Step 3: ratios between backends that provably did the same work."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stable_world import pages
+from stable_world.benchmark.experiment import FORMAT_VERSION, read_stamped
+from stable_world.errors import NotFoundError
+from stable_world.files import PathLike
+
+Result = dict[str, Any]
+#: Each figure's label, and the factor to its unit.
+_SHOWN = {
+    "read_samples_per_second": ("Samples/s, reading alone", 1),
+    "samples_per_second": ("Samples/s, with training", 1),
+    "first_batch_seconds": ("First batch, ms", 1e3),
+    "step_seconds": ("Training step, ms", 1e3),
+    "peak_memory_bytes": ("Peak memory, MB", 1e-6),
+}
+
+
+def compare(
+    results: PathLike | Iterable[PathLike], *, out: PathLike | None = None
+) -> "StorageReport":
+    """Compare the results in an experiment's folder with ours, or result files with the first."""
+    if isinstance(results, str | os.PathLike):
+        found = Path(results).expanduser().glob("results/*.json")
+        paths: list[PathLike] = [*sorted(found, key=lambda p: (p.stem != "stable-world", p.stem))]
+    else:
+        paths = list(results)
+    if not paths:
+        raise NotFoundError(f"There are no results in {results}. Run a backend first.")
+    report = StorageReport([read_stamped(path, "result") for path in paths])
+    if out is not None:
+        report.save(out)
+    return report
+
+
+def _differences(reference: Result, result: Result) -> Iterator[str]:
+    def differing(one: Result, other: Result) -> str:
+        return ", ".join(key for key in one if one[key] != other.get(key))
+
+    if parts := differing(reference["experiment"], result["experiment"]):
+        yield f"it is of another experiment ({parts})"
+        return
+    if result["model"] != reference["model"]:
+        yield f"its model is {result['model']}, not {reference['model']}"
+    if parts := differing(result["source_fingerprints"], result["fingerprints"]):
+        yield f"its {parts} tensors are not the source's"
+    # Only the CPU repeats its arithmetic to the bit.
+    tolerance = 0 if result["environment"]["device"] == "cpu" else 1e-3
+    agree = np.isclose(result["losses"], reference["losses"][0], rtol=tolerance, atol=0).all(0)
+    if not agree.all():
+        yield f"its loss trace parts from {reference['backend']}'s at step {agree.argmin() + 1}"
+    setting = {key: reference["environment"][key] for key in ("device", "threads", "cores")}
+    if parts := differing(setting, result["environment"]):
+        yield f"it ran with other {parts}"
+
+
+@dataclass(frozen=True, repr=False)
+class StorageReport(pages.BaseReport):
+    results: list[Result]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every lossless backend did the same work."""
+        return all(row["ratios"] or row["lossy"] for row in self.to_dict()["backends"])
+
+    def to_dict(self) -> dict[str, Any]:
+        reference, rows = self.results[0], []
+        is_sound = not any(_differences(reference, reference))
+        for result in self.results:
+            differences, ratios = list(_differences(reference, result)), None
+            if is_sound and not differences:
+                ratios = {"disk_bytes": result["disk_bytes"] / reference["disk_bytes"]} | {
+                    key: each["median"] / reference["figures"][key]["median"]
+                    for key, each in result["figures"].items()
+                }
+            rows.append(result | {"differences": differences, "ratios": ratios})
+        head = {"format": "stable_world.benchmark_comparison", "version": FORMAT_VERSION}
+        return head | {"reference": reference["backend"], "backends": rows}
+
+    def document(self) -> pages.Document:
+        rows, reference = self.to_dict()["backends"], self.results[0]
+        names = [row["backend"] + " (lossy)" * row["lossy"] for row in rows]
+        blocks: list[pages.Block] = [
+            pages.Verdict(f"No ratio for {name}: {'; '.join(row['differences'])}.", "warning")
+            for name, row in zip(names, rows, strict=True)
+            if row["differences"]
+        ]
+        if alike := [name for name, row in zip(names, rows, strict=True) if row["ratios"]]:
+            blocks.insert(
+                0, pages.Verdict(f"Equal tensors and losses: {', '.join(alike)}.", "good")
+            )
+        for key, (label, scale) in _SHOWN.items():
+            cells = [
+                [
+                    name,
+                    *(f"{scale * row['figures'][key][k]:,.1f}" for k in ("median", "min", "max")),
+                ]
+                for name, row in zip(names, rows, strict=True)
+            ]
+            blocks.append(_table([label, "Median", "Minimum", "Maximum"], cells, rows, key))
+        sizes = [[n, f"{row['disk_bytes'] / 1e6:,.1f}"] for n, row in zip(names, rows, strict=True)]
+        blocks += [
+            _table(["On disk", "MB"], sizes, rows, "disk_bytes"),
+            pages.Heading("Not controlled"),
+            pages.Bullets(reference["uncontrolled"]),
+            pages.Details(
+                "Environment", [pages.Settings({r["backend"]: r["environment"] for r in rows})]
+            ),
+        ]
+        return pages.Document("Storage benchmark", blocks, f"ratios to {reference['backend']}")
+
+
+def _table(head: list[str], cells: list[list[str]], rows: list[Result], key: str) -> pages.Table:
+    ratios = [f"{row['ratios'][key]:.2f}×" if row["ratios"] else "-" for row in rows]
+    return pages.Table([*head, "Ratio"], [[*c, r] for c, r in zip(cells, ratios, strict=True)])

@@ -1,0 +1,52 @@
+"""What a user asks of the storage benchmark."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from stable_world.benchmark.backends import BACKENDS
+from stable_world.errors import UsageError, unknown_name, whole_number
+from stable_world.files import PathLike, read_json
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A window is one row's ``image`` and ``state``, and the ``chunk`` actions from there on."""
+
+    dataset: PathLike
+    backends: Sequence[str] = ("stable-world", "h5py")
+    image: str = "pixels"
+    state: str = "proprio"
+    chunk: int = 16
+    batch_size: int = 32
+    steps: int = 50
+    #: The share of the episodes that is held out, and how many batches of them are scored.
+    validation: float = 0.1
+    validation_steps: int = 2
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("chunk", "batch_size", "steps", "validation_steps", "seed"):
+            whole_number(name, getattr(self, name), 0 if name == "seed" else 1)
+        for name in ("dataset", "image", "state"):
+            if not isinstance(getattr(self, name), str | os.PathLike):
+                raise UsageError(f"{name} must be a name, not {getattr(self, name)!r}.")
+        if not isinstance(self.validation, float) or not 0 < self.validation < 1:
+            raise UsageError(f"validation must be a number between 0 and 1: {self.validation!r}.")
+        if not isinstance(self.backends, list | tuple) or not self.backends:
+            raise UsageError(f"backends must be a list of names, not {self.backends!r}.")
+        for name in self.backends:
+            if not isinstance(name, str) or name not in BACKENDS:
+                raise unknown_name("backend", name, BACKENDS)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Definition":
+        """Read a JSON object with these fields as its keys."""
+        content, known = read_json(path, "benchmark definition"), [f.name for f in fields(cls)]
+        if not isinstance(content, dict):
+            raise UsageError(f"The benchmark definition {path} must be a JSON object.")
+        for key in content.keys() - set(known):
+            raise unknown_name(f"key in {path}:", key, known)
+        if "dataset" not in content:
+            raise UsageError(f"The benchmark definition {path} lacks the key 'dataset'.")
+        return cls(**content)

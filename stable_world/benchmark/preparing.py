@@ -1,0 +1,95 @@
+"""Step 1: resolve every choice, and copy the data into each store. Nothing here is timed."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stable_world.benchmark import experiment
+from stable_world.benchmark.backends import BACKENDS, SMALL
+from stable_world.benchmark.definition import Definition
+from stable_world.data.normalization import column_stats
+from stable_world.data.reader import DatasetReader, split_episodes
+from stable_world.errors import UsageError
+from stable_world.files import PathLike
+from stable_world.pages import report_folder
+from stable_world.progress import notify
+from stable_world.seeding import stream
+from stable_world.settings import digest
+
+
+def prepare(definition: Definition | PathLike, folder: PathLike, *, verbose: int = 1) -> Path:
+    """Fill a new or empty folder with ``experiment.json`` and a store for each backend."""
+    asked = definition if isinstance(definition, Definition) else Definition.load(definition)
+    source = DatasetReader(asked.dataset)
+    plan = _resolve(asked, source)
+    target = Path(folder).expanduser().absolute()
+    stores = {n: BACKENDS[n](target / "stores" / n, plan["layout"]) for n in asked.backends}
+    if any(report_folder(target).iterdir()):
+        raise UsageError(f"{target} is not empty. Give another folder, or remove this one.")
+    pins = {}
+    try:
+        for name, store in stores.items():
+            notify(f"Copying into {name}", verbose)
+            store.folder.mkdir(parents=True)
+            pins[name] = store.ingest(source)
+    except BaseException:
+        shutil.rmtree(target / "stores", ignore_errors=True)
+        raise
+    hashes = {key: digest(value) for key, value in plan.items()}
+    content = {"dataset": source.path.name, "hashes": hashes, "pins": pins, "plan": plan}
+    return experiment.write_stamped(target / experiment.FILE, "experiment", content)
+
+
+def _resolve(asked: Definition, source: DatasetReader) -> dict[str, Any]:
+    columns = {"image": asked.image, "state": asked.state, "action": "action"}
+    image = source.column(asked.image).kind
+    if image.dtype != np.uint8 or image.shape[2:] != (3,):
+        raise UsageError(f"image must name a column of RGB frames, which {asked.image!r} is not.")
+    everything = np.arange(len(source.lengths))
+    train, validation = split_episodes(everything, 1 - asked.validation, asked.seed)
+    train_rows = np.concatenate([source.episode_rows(episode) for episode in train])
+    statistics = {role: column_stats(source, columns[role], train_rows) for role in SMALL}
+    small = {role: source.take(columns[role], np.arange(source.rows)) for role in SMALL}
+    plan = {
+        "source": {"lengths": source.lengths.tolist(), "hashes": experiment.fingerprints([small])},
+        "layout": {"columns": columns, "image_shape": list(image.shape), "chunk": asked.chunk},
+        "split": {"train": train.tolist(), "validation": validation.tolist()},
+        "normalization": {
+            role: {"mean": each.mean.ravel().tolist(), "std": each.std.ravel().tolist()}
+            for role, each in statistics.items()
+        },
+        "seed": asked.seed,
+        "batch_size": asked.batch_size,
+        "windows": {
+            "train": _windows(asked, source, train, asked.steps),
+            "validation": _windows(asked, source, validation, asked.validation_steps),
+        },
+    }
+    plan["fingerprints"] = experiment.fingerprints(
+        {
+            "image": source.take(asked.image, rows),
+            "state": small["state"][rows],
+            "action": small["action"][rows[:, None] + np.arange(asked.chunk)],
+        }
+        for rows in experiment.all_batches(plan)
+    )
+    return plan
+
+
+def _windows(
+    asked: Definition, source: DatasetReader, episodes: np.ndarray, steps: int
+) -> list[list[int]]:
+    """Each as its episode and step, in shuffled epochs. None holds the padded action."""
+    counts = np.maximum(source.lengths[episodes].astype(np.int64) - asked.chunk, 0)
+    ends, wanted = np.cumsum(counts), steps * asked.batch_size
+    if not ends[-1]:
+        raise UsageError(
+            f"One part of the split has no episode of {asked.chunk} actions. Lower chunk."
+        )
+    generator = stream(asked.seed, "windows", int(episodes[0]))
+    epochs = [generator.permutation(ends[-1]) for _ in range(-(-wanted // ends[-1]))]
+    drawn = np.concatenate(epochs)[:wanted]
+    which = np.searchsorted(ends, drawn, "right")
+    return np.stack([episodes[which], drawn - (ends - counts)[which]], 1).tolist()

@@ -1,0 +1,32 @@
+"""An import that a kill cannot spoil: the same call carries on."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stable_world.data.episode_writer import EpisodeWriter
+from stable_world.errors import DatasetError
+from stable_world.files import PathLike
+from stable_world.progress import ProgressBar
+
+
+def import_episodes(
+    source: dict[str, Any],
+    write_episode: Callable[[EpisodeWriter, int], None],
+    target: PathLike,
+    cache_dir: PathLike | None,
+    overwrite: bool,
+    verbose: int,
+) -> Path:
+    """``source`` tells this dataset from others, and has its number of ``episodes``."""
+    if not source["episodes"]:
+        raise DatasetError(f"{source['name']} has no episodes.")
+    about = {"imported_from": source}
+    with EpisodeWriter(target, cache_dir, overwrite=overwrite, about=about) as writer:
+        if any(run.get("imported_from") != source for run in writer.runs):
+            raise DatasetError(f"{writer.path} holds other data. Use another name, or overwrite.")
+        with ProgressBar("Imported", source["episodes"], verbose, initial=writer.episodes) as bar:
+            for episode in range(writer.episodes, source["episodes"]):
+                write_episode(writer, episode)
+                bar.update()
+    return writer.path

@@ -1,0 +1,205 @@
+"""Minari datasets. Nothing is lost either way: frames are stored without JPEG."""
+
+import bisect
+import json
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from stable_world.bridges.importing import import_episodes
+from stable_world.data.episode_writer import EpisodeWriter
+from stable_world.data.lineage import built_in_env, how_made, joined_runs
+from stable_world.data.reader import DatasetReader, open_dataset
+from stable_world.data.schema import NO_SEED, OWN_COLUMNS
+from stable_world.data.stored_spaces import decode_space, encode_space
+from stable_world.episode import PRESENT, is_action
+from stable_world.errors import DatasetError, NotFoundError, UsageError, import_extra
+from stable_world.files import PathLike, read_json
+from stable_world.progress import ProgressBar
+
+#: Our columns, their names in Minari, and what row 0 holds, which Minari lacks.
+_OUTCOMES = {
+    "reward": ("rewards", np.nan),
+    "terminated": ("terminations", False),
+    "truncated": ("truncations", False),
+}
+_RUNS = "stable_world_runs"
+
+
+def export_minari(dataset: Any, dataset_id: str, *, env: Any = None, verbose: int = 1) -> Path:
+    """Write a dataset, or a split of one, to Minari's folder under an id such as "rooms-v0".
+
+    Columns besides the observation, action, reward and ends become infos. ``env`` is an id or a
+    spec for Minari's ``recover_environment``; a built-in env is filled in by itself.
+    """
+    minari = import_extra("minari", "minari")
+    reader, episodes = open_dataset(dataset)
+    try:
+        minari.dataset.minari_dataset.parse_dataset_id(dataset_id)
+    except (TypeError, ValueError):
+        raise UsageError(f"{dataset_id!r} is not a Minari id, such as 'lab/rooms-v0'.") from None
+    folder = Path(minari.storage.get_dataset_path(dataset_id))
+    if folder.exists():
+        raise DatasetError(f"Minari already has {dataset_id!r}, at {folder}. Use another id.")
+    run, seeds = reader.run_of(0), reader.seeds()
+    observation_space, observed = _observation_columns(reader)
+    action_space = decode_space(run.get("spaces", {}).get("action")) or _box(reader, "action")
+    if env is None and (built_in := built_in_env(run)):
+        env = gym.make(built_in[0], run.get("max_episode_steps"), **built_in[1])
+
+    def buffers() -> Iterator[Any]:
+        with ProgressBar("Exported", len(episodes), verbose) as bar:
+            for episode in episodes:
+                rows = reader.episode_rows(episode)
+                if len(rows) < 2:
+                    raise DatasetError(f"Minari cannot hold episode {episode}: it has no step.")
+                columns = {n: reader.take(n, rows) for n in reader.kinds if n not in OWN_COLUMNS}
+                outcomes = {
+                    name: columns.pop(key, np.full(len(rows), blank))[1:]
+                    for key, (name, blank) in _OUTCOMES.items()
+                }
+                actions = {key: columns.pop(key)[:-1] for key in reader.action_columns}
+                yield minari.data_collector.EpisodeBuffer(
+                    seed=None if seeds[episode] == NO_SEED else int(seeds[episode]),
+                    observations=_gathered(observation_space, observed, columns),
+                    actions=_gathered(action_space, "action", actions),
+                    infos=columns,
+                    **outcomes,
+                )
+                bar.update()
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*(is set to None|env_spec is None)")
+            made = minari.create_dataset_from_buffers(
+                dataset_id,
+                buffers(),
+                env=env,
+                algorithm_name=run.get("policy", {}).get("name"),
+                observation_space=observation_space,
+                action_space=action_space,
+                jpeg_encoding=False,
+            )
+        runs = joined_runs(((reader.run_of(each), int(seeds[each])) for each in episodes), ())
+        made.storage.update_metadata({_RUNS: json.dumps(runs)})
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return folder
+
+
+def import_minari(
+    source: PathLike,
+    target: PathLike,
+    *,
+    cache_dir: PathLike | None = None,
+    overwrite: bool = False,
+    verbose: int = 1,
+) -> Path:
+    """Copy a Minari dataset that is on this machine, given by its id or its folder."""
+    minari = import_extra("minari", "minari")
+    given = Path(source).expanduser()
+    places = given, given / "data", Path(minari.storage.get_dataset_path(str(source)), "data")
+    folder = next((place for place in places if (place / "metadata.json").is_file()), None)
+    if folder is None:
+        raise NotFoundError(f"There is no Minari dataset {str(source)!r}. Try: minari list local")
+    metadata = read_json(folder / "metadata.json", "Minari metadata")
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        raise DatasetError(
+            f"{folder} does not state its spaces, so Minari would run the env that it names, and "
+            "no file may choose code. Save it again with a current Minari."
+        )
+    data = minari.MinariDataset(folder)
+    own = {"observation": data.observation_space, "action": data.action_space}
+    about: dict[str, Any] = {"spaces": {key: encode_space(space) for key, space in own.items()}}
+    runs = json.loads(metadata.get(_RUNS, "[]")) or [{"first_episode": 0}]
+    identity = {"library": "minari", "name": data.id, "episodes": len(data)}
+    identity["steps"] = int(data.total_steps)
+
+    def write(writer: EpisodeWriter, number: int) -> None:
+        run = runs[bisect.bisect_right(runs, number, key=lambda run: run["first_episode"]) - 1]
+        writer.about = about | how_made(run) | {"imported_from": identity}
+        seed = next(iter(data.storage.get_episode_metadata([number]))).get("seed")
+        # Minari draws unsigned seeds, and the seed column is signed.
+        fits = seed is not None and seed < 2**63
+        columns = _columns_of(data[number])
+        if seed is not None and not fits:
+            columns["minari_seed"] = np.full(len(columns["reward"]), seed, np.uint64)
+        writer.add_episode(columns, int(seed) if fits else None)
+
+    return import_episodes(identity, write, target, cache_dir, overwrite, verbose)
+
+
+def _columns_of(episode: Any) -> dict[str, Any]:
+    columns = {key: [blank, *getattr(episode, name)] for key, (name, blank) in _OUTCOMES.items()}
+    columns |= _flattened("action", episode.actions)
+    root = "" if isinstance(episode.observations, Mapping) else "observation"
+    for prefix, part in (
+        ("observation", _flattened(root, episode.observations)),
+        ("env", _flattened("", episode.infos or {})),
+    ):
+        for key, values in part.items():
+            if len(values) == len(episode):  # Infos without that of the reset.
+                values = [None, *values]
+            columns[f"{prefix}.{key}" if key in columns or is_action(key) else key] = values
+    for key in [key for key in columns if key + PRESENT in columns]:
+        pairs = zip(columns[key], columns.pop(key + PRESENT), strict=True)
+        columns[key] = [value if present else None for value, present in pairs]
+    return columns
+
+
+def _flattened(key: str, data: Any) -> dict[str, Any]:
+    if not isinstance(data, Mapping | tuple):
+        is_text = getattr(data, "dtype", np.dtype(int)).kind in "OS"
+        return {key: np.frompyfunc(_as_text, 1, 1)(data) if is_text else data}
+    parts = data.items() if isinstance(data, Mapping) else enumerate(data)
+    return {
+        name: values
+        for part, inner in parts
+        for name, values in _flattened(f"{key}.{part}" if key else str(part), inner).items()
+    }
+
+
+def _as_text(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _gathered(space: spaces.Space[Any], key: str, columns: dict[str, Any]) -> Any:
+    """Takes a space's columns out of ``columns``, nested as the space is."""
+    if isinstance(space, spaces.Tuple):
+        return tuple(_gathered(part, f"{key}.{n}", columns) for n, part in enumerate(space))
+    if isinstance(space, spaces.Dict):
+        return {
+            name: _gathered(part, f"{key}.{name}" if key else name, columns)
+            for name, part in space.items()
+        }
+    name = key.replace("/", "_")
+    if name not in columns:
+        raise DatasetError(f"Minari needs the column {name!r}, which this dataset lacks.")
+    return columns.pop(name)
+
+
+def _observation_columns(reader: DatasetReader) -> tuple[spaces.Space[Any], str]:
+    """The observation space, and the key that its columns go by."""
+    space = decode_space(reader.run_of(0).get("spaces", {}).get("observation"))
+    if space is not None:
+        return space, "" if isinstance(space, spaces.Dict) else "observation"
+    known = (key for key in ("observation", "state", "proprio", "pixels") if key in reader.kinds)
+    key = next(known, "observation")
+    return _box(reader, key), key
+
+
+def _box(reader: DatasetReader, key: str) -> spaces.Box:
+    kind = reader.kinds.get(key)
+    if kind is None or kind.dtype.kind not in "iuf":
+        raise DatasetError(f"Minari needs a column {key!r} of numbers, which {reader.path} lacks.")
+    if kind.dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, kind.shape, kind.dtype.type)
+    limits = np.iinfo(kind.dtype)
+    return spaces.Box(limits.min, limits.max, kind.shape, kind.dtype.type)

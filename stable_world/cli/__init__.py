@@ -1,0 +1,1 @@
+"""The ``stable-world`` command. It only turns arguments into calls of the library."""

@@ -1,0 +1,43 @@
+"""What every command has in common."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    #: What ``--json`` prints.
+    data: Any
+    ok: bool = True
+
+    @classmethod
+    def of_report(cls, report: Any, ok: bool = True) -> "Answer":
+        return cls(str(report), report.to_dict(), ok)
+
+    @classmethod
+    def of_path(cls, path: Path) -> "Answer":
+        return cls(str(path), {"path": str(path)})
+
+
+class Commands:
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
+        self._choices = parser.add_subparsers(required=True, metavar="command")
+
+    def add(
+        self, name: str, run: Callable[[argparse.Namespace], Answer]
+    ) -> argparse.ArgumentParser:
+        """The function's docstring is the command's help."""
+        parser = self._choices.add_parser(name, help=run.__doc__, description=run.__doc__)
+        parser.add_argument("--json", action="store_true", help="print the answer as JSON")
+        parser.add_argument(
+            "--quiet", dest="verbose", action="store_const", const=0, default=1, help="no progress"
+        )
+        parser.set_defaults(run=run)
+        return parser
+
+    def group(self, name: str, summary: str) -> "Commands":
+        return Commands(self._choices.add_parser(name, help=summary, description=summary))

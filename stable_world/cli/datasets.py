@@ -1,0 +1,138 @@
+"""The commands that look at datasets, check them and convert them."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+import stable_world as sw
+from stable_world.cli import inputs
+from stable_world.cli.command import Answer, Commands
+from stable_world.errors import NotFoundError, UsageError
+
+_LIBRARIES = ["minari", "lerobot"]
+_EPISODES = "numbers and ranges, as in 0-9,20"
+
+
+def register(commands: Commands) -> None:
+    commands.add("inspect", inspect).add_argument("dataset", help="a name or a path")
+
+    parser = commands.add("view", view)
+    parser.add_argument("dataset", help="a name or a path")
+    parser.add_argument("--out", help="default: the dataset's name with .html, in this folder")
+    parser.add_argument("--sample", type=int, default=24, help="how many episodes; default: 24")
+    parser.add_argument("--episodes", help=_EPISODES)
+
+    parser = commands.add("check", check)
+    parser.add_argument("subject", help="a Gymnasium id, or a dataset's name or path")
+    parser.add_argument("--env", help="what to replay a dataset on, if it is not built in")
+    parser.add_argument("--env-args", metavar="JSON", help="the env's arguments, or their file")
+    parser.add_argument("--image", default="128", metavar="HxW", help="for an env; default: 128")
+    parser.add_argument("--skip-keys", nargs="+", default=(), metavar="KEY")
+
+    parser = commands.add("merge", merge)
+    parser.add_argument("sources", nargs="+", help="datasets, in order")
+    parser.add_argument("--out", required=True, help="the new dataset")
+    _add_copying(parser)
+
+    parser = commands.add("repack", repack)
+    parser.add_argument("source")
+    parser.add_argument("target")
+    parser.add_argument("--episodes", help=_EPISODES)
+    _add_copying(parser)
+
+    parser = commands.add("import", import_)
+    parser.add_argument("library", choices=_LIBRARIES)
+    parser.add_argument("source", help="a Minari id or folder, or a LeRobot folder")
+    parser.add_argument("dataset", help="the new dataset")
+    parser.add_argument("--overwrite", action="store_true")
+
+    parser = commands.add("export", export)
+    parser.add_argument("library", choices=_LIBRARIES)
+    parser.add_argument("dataset", help="a name or a path")
+    parser.add_argument("target", help="a Minari id such as rooms-v0, or a new LeRobot folder")
+    parser.add_argument("--fps", type=int, default=10, help="for LeRobot; default: 10")
+    parser.add_argument("--task", help="LeRobot's instruction; default: the env's id")
+    parser.add_argument("--video", action="store_true", help="for LeRobot: small, but lossy")
+
+
+def _add_copying(parser: ArgumentParser) -> None:
+    parser.add_argument("--columns", nargs="+", metavar="KEY", help="keep only these")
+    parser.add_argument("--skip-keys", nargs="+", default=(), metavar="KEY")
+    parser.add_argument("--archive", action="store_true", help="smallest, and slow to sample")
+    parser.add_argument("--overwrite", action="store_true")
+
+
+def _copying(arguments: Namespace) -> dict[str, Any]:
+    names = ("columns", "skip_keys", "archive", "overwrite", "verbose")
+    return {name: getattr(arguments, name) for name in names}
+
+
+def inspect(arguments: Namespace) -> Answer:
+    """Print a dataset's columns, sizes, episode lengths, success and origin."""
+    return Answer.of_report(sw.inspect_dataset(arguments.dataset))
+
+
+def view(arguments: Namespace) -> Answer:
+    """Write an offline page that plays a dataset's episodes."""
+    reader, episodes = (
+        sw.data.DatasetReader(arguments.dataset),
+        inputs.episode_numbers(arguments.episodes),
+    )
+    out = arguments.out or Path(f"{reader.path.stem}.html")
+    return Answer.of_path(
+        sw.view_dataset(
+            reader, out, sample=arguments.sample, episodes=episodes, verbose=arguments.verbose
+        )
+    )
+
+
+def check(arguments: Namespace) -> Answer:
+    """Check that an env is reproducible, or audit a dataset."""
+    subject, keywords = (
+        arguments.subject,
+        inputs.json_object(arguments.env_args, "--env-args") or {},
+    )
+    keywords["skip_keys"] = arguments.skip_keys
+    if subject in gym.registry or (":" in subject and not Path(subject).is_file()):
+        inputs.import_env_module(subject)
+        report = sw.check_env(subject, image_shape=inputs.image_shape(arguments.image), **keywords)
+    else:
+        inputs.import_env_module(arguments.env or "")
+        try:
+            report = sw.check_dataset(subject, arguments.env, verbose=arguments.verbose, **keywords)
+        except NotFoundError as error:
+            raise UsageError(f"{subject!r} is not a registered env. {error}") from error
+    return Answer.of_report(report, report.ok)
+
+
+def merge(arguments: Namespace) -> Answer:
+    """Join datasets without recompressing them."""
+    return Answer.of_path(sw.data.merge(arguments.sources, arguments.out, **_copying(arguments)))
+
+
+def repack(arguments: Namespace) -> Answer:
+    """Copy a dataset, or part of it, into the fastest layout or the smallest."""
+    episodes = inputs.episode_numbers(arguments.episodes)
+    return Answer.of_path(
+        sw.data.repack(arguments.source, arguments.target, episodes=episodes, **_copying(arguments))
+    )
+
+
+def import_(arguments: Namespace) -> Answer:
+    """Make a dataset from one of Minari or LeRobot."""
+    convert = getattr(sw.bridges, f"import_{arguments.library}")
+    options = {"overwrite": arguments.overwrite, "verbose": arguments.verbose}
+    return Answer.of_path(convert(arguments.source, arguments.dataset, **options))
+
+
+def export(arguments: Namespace) -> Answer:
+    """Write a dataset for Minari or LeRobot."""
+    options = {"verbose": arguments.verbose}
+    if arguments.library == "lerobot":
+        options |= {"fps": arguments.fps, "task": arguments.task, "video": arguments.video}
+    elif arguments.video or arguments.task:
+        raise UsageError("--video and --task are for LeRobot.")
+    convert = getattr(sw.bridges, f"export_{arguments.library}")
+    return Answer.of_path(convert(arguments.dataset, arguments.target, **options))

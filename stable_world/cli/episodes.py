@@ -1,0 +1,210 @@
+"""The commands that run episodes."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+import stable_world as sw
+from stable_world.cli import inputs
+from stable_world.cli.command import Answer, Commands
+from stable_world.errors import UsageError
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add("demo", demo)
+    parser.add_argument("--out", type=Path, default="outputs/demo", help="default: outputs/demo")
+
+    parser = commands.add("envs", envs)
+    parser.add_argument("env", nargs="*", help="default: the built-in ones")
+
+    parser = _with_one_policy(commands.add("record", record), image="64")
+    parser.add_argument("dataset", help="a name in the dataset folder, or a path such as ./run.h5")
+    parser.add_argument("--episodes", type=int, default=10, help="default: 10")
+    parser.add_argument("--mode", default="resume", choices=["resume", "append", "overwrite"])
+    parser.add_argument("--skip-keys", nargs="+", default=(), metavar="KEY")
+
+    parser = _with_one_policy(commands.add("evaluate", evaluate))
+    _add_scoring(parser)
+    parser.add_argument("--out", help="a JSON file for the result")
+    parser.add_argument("--videos", metavar="FOLDER", help="film each episode")
+
+    parser = _with_one_policy(commands.add("video", video), image="224")
+    parser.add_argument("folder", help="receives one video for each of --num-envs")
+    parser.add_argument("--format", default="mp4", choices=["mp4", "gif"])
+    parser.add_argument("--fps", type=float, default=30)
+    parser.add_argument("--views", nargs="+", default=["pixels"], metavar="VIEW")
+
+    parser = commands.add("compare", compare)
+    parser.add_argument("env", nargs="?", help="a Gymnasium id")
+    parser.add_argument("policies", nargs="*", help=f"[NAME=]POLICY: {inputs.POLICY_HELP}")
+    parser.add_argument("--results", nargs="+", metavar="[NAME=]FILE", help="run nothing")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    _add_scoring(parser)
+    parser.add_argument("--variations", nargs="+", metavar="FACTOR", help="factors, groups or all")
+    parser.add_argument("--keep-variations", nargs="*", metavar="FACTOR")
+    parser.add_argument("--early-stop", action="store_true")
+    parser.add_argument("--training-data", nargs="+", metavar="DATASET", help="warn of leaks")
+    parser.add_argument("--out", help="a folder for the report")
+    parser.add_argument("--fail-if-worse", action="store_true", help="exit with 1 if a variant is")
+    inputs.add_world_arguments(parser)
+
+
+def _with_one_policy(parser: ArgumentParser, image: str = "none") -> ArgumentParser:
+    parser.add_argument("env", help="a Gymnasium id, such as sw/TwoRoom-v0")
+    parser.add_argument("--policy", default="random", help=f"{inputs.POLICY_HELP}; default: random")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    inputs.add_world_arguments(parser, image)
+    return parser
+
+
+def _add_scoring(parser: ArgumentParser) -> None:
+    parser.add_argument("--episodes", type=int, default=100, help="default: 100")
+    parser.add_argument("--success", metavar="KEY", help="default: the env's own, or terminated")
+    parser.add_argument("--success-at", default="any", choices=["any", "last"])
+    parser.add_argument("--tasks", metavar="FILE", help="dataset starts in place of episodes")
+    parser.add_argument("--dataset", help="the tasks' dataset, if their file does not name it")
+    parser.add_argument("--budget", type=int, help="steps for a task; default: twice its offset")
+
+
+def _world_with_policy(arguments: Namespace) -> tuple["sw.World", Any]:
+    options = inputs.json_object(arguments.options, "--options")
+    policy, world = inputs.policy_of(arguments.policy), inputs.world_of(arguments.env, arguments)
+    world.set_policy(policy)
+    return world, options
+
+
+def demo(arguments: Namespace) -> Answer:
+    """Record, film and compare three policies on TwoRoom."""
+    out = arguments.out
+    with sw.World("sw/TwoRoom-v0", 8, (64, 64), verbose=arguments.verbose) as world:
+        world.set_policy(expert := sw.policy.ExpertPolicy())
+        dataset = world.record_dataset("tworoom", 200, seed=0, cache_dir=out)
+        world.record_video(out / "videos", seed=0)
+        noisy, random = sw.policy.ExpertPolicy(action_noise=2.0), sw.policy.RandomPolicy()
+        policies = {"expert": expert, "noisy expert": noisy, "random": random}
+        report = sw.compare(world, policies, 100, seed=10_000, out=out)
+    page = sw.view_dataset(dataset, out / "dataset.html", sample=8, verbose=arguments.verbose)
+    return Answer(f"{report}\n\nOpen {out / 'report.html'} and {page}", report.to_dict())
+
+
+def envs(arguments: Namespace) -> Answer:
+    """List envs with their spaces and factors of variation."""
+    found, texts = {}, []
+    for name in arguments.env or [name for name in gym.registry if name.startswith("sw/")]:
+        inputs.import_env_module(name)
+        with sw.World(name, verbose=0) as world:
+            space = world.single_variation_space
+            factors = sw.spaces.factors(space) if space else {}
+            found[name] = {
+                "observation": str(world.single_observation_space),
+                "action": str(world.single_action_space),
+                "factors": {
+                    key: {"default": getattr(f, "init_value", None), "space": str(f)}
+                    for key, f in factors.items()
+                },
+            }
+        lines = [f"  {key:24} {' '.join(str(each).split())}" for key, each in factors.items()]
+        texts.append("\n".join([f"{name}, actions {found[name]['action']}", *lines]))
+    return Answer("\n\n".join(texts), found)
+
+
+def record(arguments: Namespace) -> Answer:
+    """Record episodes. After a kill, the same command carries on."""
+    world, options = _world_with_policy(arguments)
+    with world:
+        path = world.record_dataset(
+            arguments.dataset,
+            arguments.episodes,
+            arguments.seed,
+            options=options,
+            mode=arguments.mode,
+            skip_keys=arguments.skip_keys,
+        )
+    return Answer(
+        str(path), {"path": str(path), "episodes": len(sw.data.DatasetReader(path).lengths)}
+    )
+
+
+def evaluate(arguments: Namespace) -> Answer:
+    """Score a policy. After a kill, the same command carries on."""
+    world, options = _world_with_policy(arguments)
+    shared = {"success": arguments.success, "success_at": arguments.success_at, "dump_every": 10}
+    with world:
+        if arguments.tasks is None:
+            if arguments.dataset or arguments.budget:
+                raise UsageError("--dataset and --budget go with --tasks.")
+            result = world.evaluate(
+                arguments.episodes,
+                None,
+                arguments.seed,
+                options,
+                video_path=arguments.videos,
+                **shared,
+            )
+        else:
+            tasks = sw.Tasks.load(arguments.tasks)
+            if arguments.videos and not inputs.image_shape(arguments.image):
+                raise UsageError("--videos needs frames: pass --image 64.")
+            result = world.evaluate_from_dataset(
+                tasks.dataset_for(arguments.dataset, options),
+                tasks.episodes_idx,
+                tasks.start_steps,
+                tasks.goal_offset_steps,
+                tasks.budget(arguments.budget),
+                save_video=bool(arguments.videos),
+                video_path=arguments.videos,
+                **shared,
+            )
+    if arguments.out:
+        result.save(arguments.out)
+    return Answer(str(result), dict(result))
+
+
+def video(arguments: Namespace) -> Answer:
+    """Film one episode in each env."""
+    world, options = _world_with_policy(arguments)
+    with world:
+        paths = world.record_video(
+            arguments.folder,
+            arguments.max_steps,
+            arguments.fps,
+            arguments.views,
+            arguments.seed,
+            arguments.format,
+            options,
+        )
+    return Answer("\n".join(map(str, paths)), {"paths": paths})
+
+
+def compare(arguments: Namespace) -> Answer:
+    """Compare policies, or saved results, with the first."""
+    shared = {"out": arguments.out, "training_data": arguments.training_data}
+    if bool(arguments.results) == bool(arguments.env) or (arguments.env and not arguments.policies):
+        raise UsageError("Give an env and its policies, or else --results and their files.")
+    if arguments.results:
+        report = sw.compare_results(inputs.named(arguments.results), **shared)
+    else:
+        policies = {
+            n: inputs.policy_of(text) for n, text in inputs.named(arguments.policies).items()
+        }
+        with inputs.world_of(arguments.env, arguments) as world:
+            report = sw.compare(
+                world,
+                policies,
+                arguments.episodes,
+                arguments.seed,
+                inputs.json_object(arguments.options, "--options"),
+                tasks=arguments.tasks,
+                dataset=arguments.dataset,
+                eval_budget=arguments.budget,
+                variations=arguments.variations,
+                keep_variations=arguments.keep_variations,
+                early_stop=arguments.early_stop,
+                success=arguments.success,
+                success_at=arguments.success_at,
+                **shared,
+            )
+    any_worse = any(pair["verdict"] == "worse" for pair in report.pairs)
+    return Answer.of_report(report, not (arguments.fail_if_worse and any_worse))

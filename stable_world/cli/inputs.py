@@ -1,0 +1,144 @@
+"""From what a user types to worlds, policies and options."""
+
+import argparse
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import stable_world as sw
+from stable_world.errors import UsageError, unknown_name
+from stable_world.files import parse_json, read_json
+
+POLICY_HELP = "random, expert, expert:NOISE, lerobot:FOLDER or module:factory"
+
+
+def add_world_arguments(parser: argparse.ArgumentParser, image: str = "none") -> None:
+    group = parser.add_argument_group("the world")
+    group.add_argument("--num-envs", type=int, default=8, metavar="N", help="default: 8")
+    group.add_argument(
+        "--image", default=image, metavar="HxW", help=f"or one side; default: {image}"
+    )
+    group.add_argument("--max-steps", type=int, default=100, metavar="N", help="default: 100")
+    group.add_argument("--history", type=int, default=1, metavar="N", help="frames a policy sees")
+    group.add_argument("--workers", type=int, default=0, metavar="N", help="default: 0")
+    group.add_argument("--backend", default="process", choices=["process", "ray"])
+    group.add_argument("--env-args", metavar="JSON", help="the env's arguments, or their file")
+    group.add_argument("--options", metavar="JSON", help="reset options, or their file")
+
+
+def world_of(env: str, arguments: argparse.Namespace) -> "sw.World":
+    import_env_module(env)
+    env_kwargs = json_object(arguments.env_args, "--env-args") or {}
+    try:
+        return sw.World(
+            env,
+            arguments.num_envs,
+            image_shape(arguments.image),
+            history_size=arguments.history,
+            max_episode_steps=arguments.max_steps,
+            verbose=arguments.verbose,
+            workers=arguments.workers,
+            backend=arguments.backend,
+            **env_kwargs,
+        )
+    except TypeError as error:
+        if not any(repr(key) in str(error) for key in env_kwargs):
+            raise
+        raise UsageError(f"--env-args do not fit {env}: {error}") from error
+
+
+def import_env_module(env: str) -> None:
+    """For an id of the form ``module:id``, whose module may lie in the working folder."""
+    if ":" in env:
+        _import(env.partition(":")[0])
+
+
+def image_shape(text: str) -> tuple[int, int] | None:
+    if text.lower() == "none":
+        return None
+    if not (sides := re.fullmatch(r"(\d+)(?:[x×,](\d+))?", text.lower())):
+        raise UsageError(f"--image takes a size such as 64 or 48x64, or none, not {text!r}.")
+    return int(sides[1]), int(sides[2] or sides[1])
+
+
+def json_object(text: str | None, flag: str) -> dict[str, Any] | None:
+    """A JSON object as typed, or from the file of that name."""
+    if text is None:
+        return None
+    is_inline = text.lstrip().startswith(("{", "["))
+    content = parse_json(text, f"value of {flag}") if is_inline else read_json(text, f"{flag} file")
+    if not isinstance(content, dict):
+        raise UsageError(f'{flag} must be a JSON object, as in {{"name": 1}}, not {content!r}.')
+    return content
+
+
+def policy_of(text: str) -> Any:
+    kind, _, detail = text.partition(":")
+    if text == "random":
+        return sw.policy.RandomPolicy()
+    if re.fullmatch(r"expert(:(\d+\.?\d*|\.\d+))?", text):
+        return sw.policy.ExpertPolicy(float(detail or 0))
+    if kind == "lerobot" and detail:
+        return sw.policy.LeRobotPolicy(detail)
+    if not detail:
+        raise UsageError(f"Unknown policy {text!r}. Give {POLICY_HELP}.")
+    return call_without_arguments(text)
+
+
+def call_without_arguments(text: str) -> Any:
+    factory = function_of(text)
+    try:
+        inspect.signature(factory).bind()
+    except TypeError as error:
+        raise UsageError(f"{text} must be a function without arguments ({error}).") from None
+    return factory()
+
+
+def function_of(text: str) -> Callable[..., Any]:
+    """The function that ``module:name`` means. The working folder is searched first."""
+    module_name, _, name = text.partition(":")
+    if not name:
+        raise UsageError(f"Name a function as module:function, not {text!r}.")
+    module = _import(module_name)
+    if not callable(getattr(module, name, None)):
+        known = [key for key, value in vars(module).items() if callable(value)]
+        raise unknown_name(f"function of {module_name}:", name, known)
+    return getattr(module, name)
+
+
+def named(items: Sequence[str]) -> dict[str, str]:
+    """Each item is ``name=value``, or a value that is its own name."""
+    pairs = [item.rpartition("=") if "=" not in item else item.partition("=") for item in items]
+    values = {name or value: value for name, _, value in pairs}
+    if len(values) < len(items):
+        raise UsageError(f"Two of {', '.join(items)} have one name. Name them as in a={items[0]}.")
+    return values
+
+
+def episode_numbers(text: str | None) -> list[int] | None:
+    """Such as ``0-9,20``. A range includes its end."""
+    if text is None:
+        return None
+    parts = [re.fullmatch(r"\s*(\d{1,7})(?:-(\d{1,7}))?\s*", part) for part in text.split(",")]
+    spans = [(int(part[1]), int(part[2] or part[1])) for part in parts if part]
+    if len(spans) < len(parts) or any(last < first for first, last in spans):
+        raise UsageError(f"--episodes takes numbers and rising ranges, as in 0-9,20, not {text!r}.")
+    return [number for first, last in spans for number in range(first, last + 1)]
+
+
+def _import(name: str) -> Any:
+    name = name.removesuffix(".py").removeprefix("./").replace("/", ".")
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"{name!r} is not the name of a module in or below the working folder.")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"Cannot import {name!r}: {error}. Install it, or run where it lies."
+        ) from error

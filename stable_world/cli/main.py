@@ -1,0 +1,78 @@
+"""Parses the command line, keeps stdout for the answer, and turns errors into exit codes."""
+
+import argparse
+import contextlib
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+
+import stable_world as sw
+from stable_world.cli import benchmark, checkpoints, datasets, episodes
+from stable_world.cli.command import Commands
+from stable_world.errors import StableWorldError, WorkerError
+from stable_world.files import strict_json
+
+FAILED, MISTAKE, CRASHED, INTERRUPTED = 1, 2, 3, 130
+_EXIT_CODES = (
+    "Exit codes: 0 done, 1 a check failed or a variant is worse, 2 a mistake in the input, "
+    "3 an env or a policy raised, 130 interrupted."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> Any:
+        self.exit(MISTAKE, f"error: {message}. See {self.prog} --help.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    description = "Record, evaluate and compare policies in Gymnasium environments."
+    parser = _Parser("stable-world", description=description, epilog=_EXIT_CODES)
+    parser.add_argument("--version", action="version", version=sw.__version__)
+    commands = Commands(parser)
+    for module in (episodes, datasets, checkpoints, benchmark):
+        module.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        with _stdout_to_stderr(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            answer = arguments.run(arguments)
+    except KeyboardInterrupt:
+        _say("interrupted", "What was saved is kept.")
+        return INTERRUPTED
+    except Exception as error:
+        is_mistake = isinstance(error, StableWorldError | gym.error.Error | OSError)
+        if is_mistake and not isinstance(error, WorkerError):
+            _say("error", " ".join([str(error), *getattr(error, "__notes__", ())]))
+            return MISTAKE
+        traceback.print_exc()
+        return CRASHED
+    print(strict_json(answer.data) if arguments.json else answer.text)
+    return 0 if answer.ok else FAILED
+
+
+def _say(kind: str, message: object) -> None:
+    from stable_world.pages.blocks import printable
+
+    print(f"{kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Envs, policies and workers print too, and must not break the JSON."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)

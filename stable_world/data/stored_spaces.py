@@ -1,0 +1,44 @@
+"""Gymnasium spaces as JSON, so that a file can say what its env took and gave."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from stable_world.settings import decode, encode
+
+
+def encode_space(space: spaces.Space[Any]) -> dict[str, Any]:
+    fields: dict[str, Any]
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": {str(k): encode_space(v) for k, v in space.items()}}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [encode_space(part) for part in space]}
+    if isinstance(space, spaces.Box):
+        low, high = (e.flat[0] if len(np.unique(e)) == 1 else e for e in (space.low, space.high))
+        fields = {"type": "Box", "low": low, "high": high, "shape": space.shape}
+        fields["dtype"] = space.low.dtype.name
+    elif isinstance(space, spaces.Discrete):
+        fields = {"type": "Discrete", "n": space.n, "start": space.start}
+    elif isinstance(space, spaces.MultiDiscrete):
+        fields = {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+    elif isinstance(space, spaces.MultiBinary):
+        fields = {"type": "MultiBinary", "n": space.n}
+    else:
+        fields = {"type": "other", "text": str(space)}
+    return encode(fields)
+
+
+def decode_space(stored: Any) -> spaces.Space[Any] | None:
+    """The space again, or None if it or a part of it left only its text."""
+    fields = dict(stored or {})
+    kind = fields.pop("type", None)
+    if kind in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
+        return getattr(spaces, kind)(**decode(fields))
+    if kind not in ("Dict", "Tuple"):
+        return None
+    named = fields["spaces"].items() if kind == "Dict" else enumerate(fields["spaces"])
+    parts: list[Any] = [(name, decode_space(part)) for name, part in named]
+    if any(part is None for _, part in parts):
+        return None
+    return spaces.Dict(parts) if kind == "Dict" else spaces.Tuple(part for _, part in parts)

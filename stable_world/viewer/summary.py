@@ -1,0 +1,112 @@
+"""``sw.inspect_dataset``."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stable_world import pages
+from stable_world.data.reader import DatasetReader, open_dataset
+from stable_world.data.schema import TEXT
+from stable_world.data.source import Source
+from stable_world.evaluation.scoring import DEFAULT_SUCCESS_KEYS
+from stable_world.stats import wilson_interval
+
+FORMAT_VERSION = 1
+_RUNS_SHOWN = 5
+
+
+def successes_of(reader: DatasetReader) -> tuple[str, np.ndarray] | None:
+    """The column that tells of success, and whether it holds at any step of each episode."""
+    for key in ("next.success", *DEFAULT_SUCCESS_KEYS):
+        kind = reader.kinds.get(key)
+        if kind and kind.shape in ((), (1,)) and kind.dtype.kind in "biuf" and reader.rows:
+            holds = np.nan_to_num(reader.take(key, np.arange(reader.rows)).reshape(-1)) != 0
+            return key, np.logical_or.reduceat(holds, reader.offsets)
+    return None
+
+
+@dataclass(frozen=True, repr=False)
+class DatasetSummary(pages.BaseReport):
+    facts: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": "stable_world.dataset_summary", "version": FORMAT_VERSION, **self.facts}
+
+    def document(self) -> pages.Document:
+        return pages.Document("Dataset", [self.overview(), *self.details()], self.facts["name"])
+
+    def overview(self) -> pages.Block:
+        facts, lengths, success = self.facts, self.facts["episode_rows"], self.facts["success"]
+        lines = [
+            f"{facts['episodes']:,} episodes, {facts['rows']:,} rows, {_size(facts['bytes'])}."
+        ]
+        if lengths:
+            lines.append("Rows in an episode: {min} to {max}, median {median:g}.".format(**lengths))
+        if success:
+            low, high = success["interval"]
+            lines.append(
+                f"{success['key']!r} holds in {success['rate']:.1f}% of the episodes "
+                f"(95% interval {low:.1f} to {high:.1f})."
+            )
+        return pages.Bullets(lines)
+
+    def details(self) -> list[pages.Block]:
+        rows = [
+            [name, each["dtype"], tuple(each["shape"]), _size(each["bytes"])]
+            for name, each in self.facts["columns"].items()
+        ]
+        blocks: list[pages.Block] = [pages.Table(["Column", "Type", "Row shape", "Stored"], rows)]
+        runs = self.facts["metadata"].get("runs", [])
+        for run in runs[:_RUNS_SHOWN]:
+            title = f"How it was made, from episode {run['first_episode']} on"
+            shown = {k: v for k, v in run.items() if k not in ("first_episode", "spaces")}
+            blocks += [pages.Heading(title), pages.Settings(shown)]
+        if len(runs) > _RUNS_SHOWN:
+            blocks.append(pages.Paragraph(f"The metadata has {len(runs) - _RUNS_SHOWN} more runs."))
+        elif not runs:
+            blocks.append(pages.Paragraph("The file does not say how it was made."))
+        return blocks
+
+
+def inspect_dataset(dataset: Any) -> DatasetSummary:
+    """A dataset's columns, sizes, episode lengths, success rate and origin. It reads no frame."""
+    reader, episodes = open_dataset(dataset)
+    with Source(reader.path).structure() as file:
+        columns = {
+            name: {
+                "dtype": "text" if kind.dtype == TEXT else kind.dtype.name,
+                "shape": list(kind.shape),
+                "bytes": file[name].id.get_storage_size() if name in file else 0,
+            }
+            for name, kind in reader.kinds.items()
+        }
+    lengths, spread, success = reader.lengths[episodes], None, None
+    if len(lengths):
+        spread = {"min": int(lengths.min()), "max": int(lengths.max())}
+        spread["median"] = np.median(lengths).item()
+    if found := successes_of(reader):
+        count = int(found[1][episodes].sum())
+        success = {"key": found[0], "rate": 100 * count / len(episodes)}
+        success["interval"] = list(wilson_interval(count, len(episodes)))
+    return DatasetSummary(
+        {
+            "name": reader.path.name,
+            "path": str(reader.path),
+            "bytes": reader.path.stat().st_size,
+            "episodes": len(episodes),
+            "rows": int(lengths.sum()),
+            "episode_rows": spread,
+            "success": success,
+            "columns": columns,
+            "metadata": reader.metadata,
+        }
+    )
+
+
+def _size(count: float) -> str:
+    return next(
+        f"{count / n:.1f} {u}"
+        for n, u in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
+        if count >= n or u == "kB"
+    )

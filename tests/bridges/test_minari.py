@@ -1,0 +1,126 @@
+import json
+
+import gymnasium as gym
+import minari
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import stable_world as sw
+from stable_world.errors import DatasetError, NotFoundError, UsageError
+from tests.recording.test_values import Echo
+from tests.toys import Walk, assert_same_data, columns, record, train_one_step
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*is set to None")
+
+
+@pytest.fixture(autouse=True)
+def minari_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+
+
+def test_minari_loads_an_export_and_its_env_replays_it():
+    options = {"options": {"variation": ["agent.color"]}}
+    arguments = {"image_shape": (32, 32), "max_episode_steps": 30, "call": options}
+    path = record("run", 6, "sw/TwoRoom-v0", sw.policy.ExpertPolicy(), seed=3, **arguments)
+    sw.bridges.export_minari(path, "lab/rooms-v0")
+    data, stored = minari.load_dataset("lab/rooms-v0"), columns(path)
+    assert data.total_steps == len(stored["reward"]) - 6
+    env, ends = data.recover_environment(), set()
+    for number, episode in enumerate(data):
+        rows = stored["ep_idx"] == number
+        np.testing.assert_array_equal(episode.actions, stored["action"][rows][:-1], strict=True)
+        np.testing.assert_array_equal(episode.infos["pixels"], stored["pixels"][rows])
+        first = env.reset(seed=3 + number)[0]
+        *found, _ = zip(*map(env.step, episode.actions), strict=True)
+        expected = (
+            episode.observations[1:],
+            episode.rewards,
+            episode.terminations,
+            episode.truncations,
+        )
+        np.testing.assert_equal(list(map(np.array, found)), list(expected))
+        np.testing.assert_array_equal(first, episode.observations[0])
+        ends.add(bool(episode.terminations[-1]))
+    assert ends == {True, False}
+    back = sw.bridges.import_minari("lab/rooms-v0", "back")
+    assert_same_data(back, path)
+    assert "6 of 6 episodes replayed exactly" in str(sw.check_dataset(back))
+
+
+NESTED = spaces.Dict(a=spaces.MultiBinary(2), b=spaces.Tuple([spaces.Discrete(3, start=1)]))
+
+
+def odd_values(seed, step):
+    return {"text": "世" * step, "late": 2**53 + 1 if step > 1 else None, "a": {"b": seed}}
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments"),
+    [
+        ("Blackjack-v1", {}),
+        (Echo, {"space": NESTED, "max_episode_steps": 3}),
+        (Walk, {"extra": odd_values}),
+    ],
+)
+def test_a_round_trip_is_exact(env, arguments):
+    path = record("run", 4, env, **arguments)
+    folder = sw.bridges.export_minari(path, "trip-v0")
+    assert_same_data(sw.bridges.import_minari(folder, "back"), path)
+
+
+def collect(name, env):
+    collector = minari.DataCollector(env, record_infos=True)
+    for seed in (5, None, None):
+        collector.reset(seed=seed)
+        while not any(collector.step(collector.action_space.sample())[2:4]):
+            pass
+    return collector.create_dataset(name)
+
+
+@pytest.mark.parametrize("pixels", [False, True])
+def test_minaris_own_dataset_imports_trains_and_goes_back(pixels):
+    env = gym.make("CartPole-v1", max_episode_steps=6, render_mode="rgb_array")
+    if pixels:
+        env = gym.wrappers.AddRenderObservation(env, render_only=False)
+    theirs = collect("theirs-v0", env)
+    path = sw.bridges.import_minari("theirs-v0", "run")
+    assert sw.data.DatasetReader(path).seeds()[0] == 5
+    train_one_step(path, "state" if pixels else "observation")
+    sw.bridges.export_minari(path, "again-v0")
+    again = minari.load_dataset("again-v0")
+    assert (again.observation_space, again.action_space) == (
+        env.observation_space,
+        env.action_space,
+    )
+    for first, second in zip(theirs, again, strict=True):
+        for name in ("observations", "actions", "rewards", "terminations", "truncations"):
+            np.testing.assert_equal(getattr(second, name), getattr(first, name))
+
+
+def test_an_interrupted_import_carries_on(monkeypatch):
+    sw.bridges.export_minari(path := record("run", 5), "walk-v0")
+    read = minari.MinariDataset.__getitem__
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(minari.MinariDataset, "__getitem__", lambda *a: 1 / (a[1] - 3) and read(*a))
+        sw.bridges.import_minari("walk-v0", "back")
+    assert len(sw.data.DatasetReader("back").lengths) == 3
+    assert_same_data(sw.bridges.import_minari("walk-v0", "back"), path)
+
+
+def test_mistakes_are_named():
+    folder = sw.bridges.export_minari(path := record("run", 2), "walk-v0")
+    with pytest.raises(DatasetError, match="already has"):
+        sw.bridges.export_minari(path, "walk-v0")
+    with pytest.raises(UsageError, match="not a Minari id"):
+        sw.bridges.export_minari(path, "../walk")
+    with pytest.raises(NotFoundError, match="no Minari dataset"):
+        sw.bridges.import_minari("wolk-v0", "back")
+    with pytest.raises(DatasetError, match="holds other data"):
+        sw.bridges.import_minari("walk-v0", "run")
+    file = folder / "data" / "metadata.json"
+    file.write_text(
+        json.dumps({k: v for k, v in json.loads(file.read_text()).items() if k != "action_space"})
+    )
+    with pytest.raises(DatasetError, match="no file may choose code"):
+        sw.bridges.import_minari(folder, "back")

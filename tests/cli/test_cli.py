@@ -1,0 +1,183 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import stable_world as sw
+from stable_world.cli.main import main
+from tests.toys import assert_same_data, columns, frames_of, record, run_script
+
+ROOMS = "sw/TwoRoom-v0"
+MODULE = """
+import os
+import gymnasium as gym
+import numpy as np
+from tests.checks.test_env import GlobalNoise
+from examples.check_pipeline import load_policy
+from examples import verify_training_code as example
+
+gym.register("Noisy-v0", GlobalNoise)
+
+def chatty():
+    print("loading")
+    os.write(1, b"from a library")
+    return lambda infos: np.zeros((len(infos["id"]), 2))
+
+def broken():
+    return lambda infos: 1 / 0
+
+def good():
+    return example.ARGUMENTS | {"build": example.Agent}
+
+def forgetful():
+    return example.ARGUMENTS | {"build": example.ForgetfulAgent}
+"""
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("mine.py").write_text(MODULE)
+
+    def cli(line, *more, code=0):
+        capfd.readouterr()
+        try:
+            status = main([*line.split(), *more, "--json"])
+        except SystemExit as stop:
+            status = stop.code
+        output, cli.errors = capfd.readouterr()
+        assert status == code, cli.errors
+        return json.loads(output) if code < 2 else output
+
+    return cli
+
+
+def test_help_loads_nothing_heavy(tmp_path):
+    script = """
+        import sys
+        from stable_world.cli.main import build_parser
+        assert "pipeline-check" in build_parser().format_help()
+        print({"torch", "mujoco", "h5py", "scipy", "jinja2", "pymunk"} & set(sys.modules))
+    """
+    assert run_script(tmp_path, script) == "set()\n"
+
+
+def test_the_demo(cli):
+    rates = [each["success_rate"] for each in cli("demo --out shown")["policies"].values()]
+    assert 100 == rates[0] > rates[1] > rates[2]
+    assert "<video" in Path("shown/report.html").read_text()
+    assert len(frames_of("shown/videos/env_0.mp4")) > 10
+
+
+def test_envs_lists_each_factor(cli):
+    found = cli("envs")
+    assert len(found) == 4 and found[ROOMS]["factors"]["agent.color"]["default"] == [226, 52, 48]
+    assert cli("envs CartPole-v1")["CartPole-v1"]["factors"] == {}
+
+
+@pytest.mark.parametrize("encoding", [None, "utf-8-sig", "utf-16"])
+def test_record_equals_the_library_with_options_typed_or_in_a_file(cli, encoding):
+    options = {"variation": ["agent.color"]}
+    text = json.dumps(options, indent=2)
+    if encoding:
+        Path("options.json").write_text(text, encoding, newline="\r\n")
+    line = f"record {ROOMS} run --policy expert:0.5 --episodes 3 --seed 4 --image 16x24 --options"
+    answer = cli(line, "options.json" if encoding else text)
+    assert answer["episodes"] == 3 and "3/3" in cli.errors
+    arguments = {"seed": 4, "image_shape": (16, 24), "call": {"options": options}}
+    assert_same_data(
+        answer["path"], record("same", 3, ROOMS, sw.policy.ExpertPolicy(0.5), **arguments)
+    )
+
+
+def test_the_dataset_commands(cli):
+    for name, seed in (("a", 0), ("b", 3)):
+        cli(f"record {ROOMS} {name} --episodes 3 --seed {seed} --max-steps 4 --image 16 --quiet")
+        assert cli.errors == ""
+    cli("merge a b --out all")
+    part = cli("repack all part --episodes 1-2,5 --columns state action")["path"]
+    assert sorted(set(columns(part)["seed"])) == [1, 2, 5]
+    assert cli("inspect all")["episodes"] == 6
+    assert cli("check all")["ok"]
+    assert "Showing 2 of 6" in Path(cli("view all --sample 2")["path"]).read_text()
+
+
+def test_evaluate_video_and_saved_results(cli):
+    assert cli(f"evaluate {ROOMS} --policy expert --episodes 9 --out a.json")["success_rate"] == 100
+    assert (
+        cli(f"evaluate {ROOMS} --policy mine:chatty --episodes 9 --out b.json")["success_rate"] == 0
+    )
+    assert "loading" in cli.errors and "from a library" in cli.errors
+    assert cli("compare --results old=a.json new=b.json")["pairs"][0]["verdict"] == "worse"
+    cli("compare --results a.json b.json --fail-if-worse", code=1)
+    cli("compare --results b.json a.json --fail-if-worse")
+    (path,) = cli(f"video {ROOMS} films --num-envs 1 --max-steps 5 --image 32")["paths"]
+    assert len(frames_of(path)) == 6
+
+
+def test_tasks_and_variations(cli):
+    sw.sample_tasks(record("run", 4, ROOMS, sw.policy.ExpertPolicy()), 4, 10).save("tasks.json")
+    assert cli(f"evaluate {ROOMS} --policy expert --tasks tasks.json")["start_errors"] == [0] * 4
+    found = cli(f"compare {ROOMS} expert random --tasks tasks.json --training-data run")
+    assert found["unit"] == "tasks" and "warning: Leak" in cli.errors
+    found = cli(f"compare {ROOMS} a=expert b=expert:1 --episodes 2 --variations wall --out report")
+    assert len(found["robustness"]["b"]) == 3 and Path("report/report.md").exists()
+
+
+def test_failed_checks_exit_with_1(cli):
+    assert cli("check CartPole-v1 --image none")["ok"]
+    assert not cli("check mine:Noisy-v0", code=1)["ok"]
+    assert cli("verify-checkpoint mine:good")["ok"]
+    assert "running_mean" in cli("verify-checkpoint mine:forgetful", code=1)["findings"][0]
+    from examples.check_pipeline import ChunkModel
+
+    for name in "ab":
+        sw.runs.save_pretrained(name, ChunkModel(4), {"width": 4})
+    assert cli("pipeline-check a copy=a")["ok"]
+    found = cli("pipeline-check a b --env sw/Reach-v0 --load mine:load_policy --frames 0", code=1)
+    assert found["variants"]["b"]["predictions"]["site"]["max"] > 0
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("record", "required: env, dataset"),
+        ("record sw/TwoRom-v0 run", "Did you mean: `TwoRoom`"),
+        (f"record {ROOMS} run --episodes 0", "at least 1"),
+        (f"record {ROOMS} run --image big", "such as 64"),
+        (f"record {ROOMS} run --policy exprt", "Unknown policy"),
+        (f"record {ROOMS} run --policy nowhere:make", "Cannot import 'nowhere'"),
+        (f"record {ROOMS} run --policy mine:chaty", "Did you mean 'chatty'"),
+        (f"record {ROOMS} run --policy mine:load_policy", "without arguments"),
+        (f"record {ROOMS} run --options {{variation:1}}", "not valid JSON"),
+        (f"record {ROOMS} run --options nothing.json", "no --options file"),
+        (f'record {ROOMS} run --options {{"variation":["agent.colour"]}}', "'agent.color'"),
+        (f'record {ROOMS} run --options {{"variation":3}}', "list of names"),
+        (f'record {ROOMS} run --options {{"variation_values":[3]}}', "variation_values"),
+        (f'record {ROOMS} run --env-args {{"speed":1}}', "--env-args do not fit"),
+        (f'check {ROOMS} --env-args {{"speed":1}}', "speed"),
+        (f"record {ROOMS} ./mine.py/run", "mine.py"),
+        ("evaluate CartPole-v1 --policy expert", "has no expert"),
+        (f"compare {ROOMS} expert expert", "one name"),
+        (f"compare {ROOMS}", "its policies"),
+        ("inspect nothing", "no dataset"),
+        ("inspect ./mine.py", "not an HDF5 file"),
+        ("check sw/TwoRom-v0", "not a registered env"),
+        ("repack a b --episodes 3-1", "rising ranges"),
+        ("pipeline-check a b", "no checkpoint"),
+        ("import minari nothing-v0 run", "no Minari dataset"),
+        ("bench prepare nothing.json out", "no benchmark definition"),
+    ],
+)
+def test_a_mistake_is_one_line(cli, line, cause, monkeypatch, tmp_path):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    assert cli(line, "--quiet", code=2) == ""
+    assert cli.errors.startswith("error: ") and cli.errors.count("\n") == 1
+    assert cause in cli.errors
+
+
+def test_a_bug_in_a_policy_keeps_its_traceback(cli):
+    cli(f"evaluate {ROOMS} --policy mine:broken", code=3)
+    assert "Traceback" in cli.errors and "ZeroDivisionError" in cli.errors

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+import stable_world as sw
+from stable_world.errors import StableWorldWarning, UsageError
+from tests.toys import columns, start_script
+
+FRAMES = np.arange(3, dtype=np.uint8).reshape(3, 1, 1, 1) * np.ones((16, 16, 3), np.uint8)
+
+
+def test_whole_episodes_and_single_steps_give_the_same_rows():
+    with sw.data.EpisodeWriter("robot", about={"robot": "arm"}) as writer:
+        writer.add_episode({"pixels": FRAMES, "joints": {"a": [0, None, 2]}, "action": [0.5, 1.5]})
+    reused = np.zeros((16, 16, 3), np.uint8)
+    with sw.data.EpisodeWriter("robot", about={"robot": "arm"}) as writer:
+        for step, (joint, action) in enumerate([(0, 0.5), (None, 1.5), (2, None)]):
+            reused[:] = step
+            writer.add_step({"pixels": reused, "joints": {"a": joint}, "action": action})
+        assert writer.end_episode(seed=7) == 1
+    stored = columns(writer.path)
+    np.testing.assert_array_equal(stored["pixels"], [*FRAMES, *FRAMES])
+    np.testing.assert_array_equal(stored["action"], [0.5, 1.5, np.nan] * 2)
+    assert stored["joints.a.present"].tolist() == [True, False, True] * 2
+    assert stored["seed"].tolist() == [-1] * 3 + [7] * 3
+    runs = sw.data.HDF5Dataset("robot").metadata["runs"]
+    assert runs == [{"first_episode": 0, "episodes": 2, "robot": "arm"}]
+
+
+def test_an_action_at_the_last_step_is_kept_beside_the_padding():
+    with sw.data.EpisodeWriter("robot") as writer:
+        writer.add_episode({"state": [0, 1], "action": [0.5, 1.5]})
+        writer.add_episode({"state": [0, 1], "action": [2.5, np.nan]})
+    stored = columns(writer.path)
+    np.testing.assert_array_equal(stored["action"], [0.5, np.nan, 2.5, np.nan])
+    np.testing.assert_array_equal(stored["final_action"], [np.nan, 1.5, np.nan, np.nan])
+
+
+def test_a_refused_episode_is_named_and_can_still_be_saved():
+    with sw.data.EpisodeWriter("robot") as writer:
+        with pytest.raises(UsageError, match="'b' has 1 steps, and the episode 2"):
+            writer.add_episode({"a": [0, 1], "b": [0]})
+        for step in range(3):
+            writer.add_step(
+                {"log": [0] * step, "action": np.full(800, step + 1.0) if step < 2 else None}
+            )
+        with pytest.raises(UsageError, match="'log'.*skip_keys"):
+            writer.end_episode()
+        writer.end_episode(skip_keys=["log"])
+    np.testing.assert_array_equal(columns(writer.path)["action"][:, 0], [1, 2, np.nan])
+
+
+def test_steps_left_at_the_end_are_saved_unless_an_error_cut_them_short():
+    with (
+        pytest.warns(StableWorldWarning, match="no end_episode"),
+        sw.data.EpisodeWriter("a") as writer,
+    ):
+        writer.add_step({"state": 1})
+    with pytest.raises(KeyError), sw.data.EpisodeWriter("a") as writer:
+        writer.add_step({"state": 2})
+        raise KeyError
+    assert columns(writer.path)["state"].tolist() == [1]
+
+
+def test_a_kill_loses_no_episode_that_was_reported(tmp_path):
+    script = """
+        import stable_world as sw
+        with sw.data.EpisodeWriter("robot") as writer:
+            while True:
+                print(writer.add_episode({"state": [writer.episodes] * 3}), flush=True)
+    """
+    for _ in range(3):
+        process = start_script(tmp_path, script)
+        reported = [int(process.stdout.readline()) for _ in range(20)]
+        process.kill()
+        reported += map(int, process.stdout.read().split())
+        process.communicate()
+        states = sw.data.HDF5Dataset("robot").get_col_data("state")
+        assert states.tolist() == [row // 3 for row in range(len(states))]
+        assert states[-1] >= reported[-1]
