@@ -295,6 +295,8 @@ def _naming(name: str, call: Callable[..., Any], *args: Any) -> Any:
 
 def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A nested mapping as a flat one with dotted keys."""
+    if not isinstance(values, Mapping):
+        raise UsageError(f"variation_values is a dict of names and values, not {values!r}.")
     flat = {}
     for key, value in values.items():
         name = f"{prefix}{key}"
@@ -317,6 +319,8 @@ def expand_names(known: Iterable[str], names: Iterable[str]) -> list[str]:
     """The factors that ``names`` mean: a factor itself, a group's members, or "all"."""
     if isinstance(names, str):
         raise UsageError(f"Variations are a list of names: write [{names!r}], not {names!r}.")
+    if not isinstance(names, Iterable):
+        raise UsageError(f"Variations are a list of names, not {names!r}.")
     choices = list(known)
     expanded: list[str] = []
     for name in names:

@@ -33,22 +33,17 @@ def add_world_arguments(parser: argparse.ArgumentParser, image: str = "none") ->
 def world_of(env: str, arguments: argparse.Namespace) -> "sw.World":
     import_env_module(env)
     env_kwargs = json_object(arguments.env_args, "--env-args") or {}
-    try:
-        return sw.World(
-            env,
-            arguments.num_envs,
-            image_shape(arguments.image),
-            history_size=arguments.history,
-            max_episode_steps=arguments.max_steps,
-            verbose=arguments.verbose,
-            workers=arguments.workers,
-            backend=arguments.backend,
-            **env_kwargs,
-        )
-    except TypeError as error:
-        if not any(repr(key) in str(error) for key in env_kwargs):
-            raise
-        raise UsageError(f"--env-args do not fit {env}: {error}") from error
+    return sw.World(
+        env,
+        arguments.num_envs,
+        image_shape(arguments.image),
+        history_size=arguments.history,
+        max_episode_steps=arguments.max_steps,
+        verbose=arguments.verbose,
+        workers=arguments.workers,
+        backend=arguments.backend,
+        **env_kwargs,
+    )
 
 
 def import_env_module(env: str) -> None:

@@ -71,19 +71,26 @@ class EnvSetup:
             gl.prefer_headless_gl()
             if not callable(self.source) or _takes_render_mode(self.source):
                 arguments.setdefault("render_mode", "rgb_array")
-        if isinstance(self.source, str | EnvSpec):
-            env = gym.make(self.source, max_episode_steps=self.max_episode_steps, **arguments)
-        else:
-            env = self.source(**arguments)
-            if not isinstance(env, gym.Env):
-                raise UsageError(f"{name_of(self.source)} returned {env!r}, not a Gymnasium env.")
-            if self.max_episode_steps is not None:
-                env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
+        try:
+            env = self._make_limited(arguments)
+        except TypeError as error:
+            if not any(f"unexpected keyword argument {key!r}" in str(error) for key in arguments):
+                raise
+            raise UsageError(f"The env does not take these arguments: {error}") from error
         if hasattr(env.unwrapped, "set_image_shape"):
             env.unwrapped.set_image_shape(self.image_shape)
         for wrap in self.pre_wrappers:
             env = wrap(env)
         return env
+
+    def _make_limited(self, arguments: dict[str, Any]) -> gym.Env[Any, Any]:
+        limit = self.max_episode_steps
+        if isinstance(self.source, str | EnvSpec):
+            return gym.make(self.source, max_episode_steps=limit, **arguments)
+        env = self.source(**arguments)
+        if not isinstance(env, gym.Env):
+            raise UsageError(f"{name_of(self.source)} returned {env!r}, not a Gymnasium env.")
+        return env if limit is None else gym.wrappers.TimeLimit(env, limit)
 
     def settings(self, env: gym.Env[Any, Any]) -> dict[str, Any]:
         """What decides the episodes (``env``, the step limit) and what a policy sees (``view``)."""

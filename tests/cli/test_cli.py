@@ -156,7 +156,7 @@ def test_failed_checks_exit_with_1(cli):
         (f'record {ROOMS} run --options {{"variation":["agent.colour"]}}', "'agent.color'"),
         (f'record {ROOMS} run --options {{"variation":3}}', "list of names"),
         (f'record {ROOMS} run --options {{"variation_values":[3]}}', "variation_values"),
-        (f'record {ROOMS} run --env-args {{"speed":1}}', "--env-args do not fit"),
+        (f'record {ROOMS} run --env-args {{"speed":1}}', "does not take these"),
         (f'check {ROOMS} --env-args {{"speed":1}}', "speed"),
         (f"record {ROOMS} ./mine.py/run", "mine.py"),
         ("evaluate CartPole-v1 --policy expert", "has no expert"),
