@@ -121,14 +121,15 @@ def measure(name, env, episodes, folder, reads):
     record(NUM_ENVS)  # Imports, shaders and caches.
     shutil.rmtree(folder)
     folder.mkdir()
-    began = time.perf_counter()
+    os.sync()  # What the last contender wrote must not slow this one.
+    began, cpu_began = time.perf_counter(), time.process_time()
     record(episodes)
-    seconds = time.perf_counter() - began
+    seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
     rows = episodes * (STEPS + 1)
     if env.startswith("sw"):  # These episodes may end early.
         rows = int(np.sum(open_clips().lengths))
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-    measured = {"record": rows / seconds, "size": size / rows / 1000}
+    measured = {"record": rows / seconds, "cpu": rows / cpu_seconds, "size": size / rows / 1000}
     if reads and open_clips:
         os.sync()
         measured["read"] = clips_per_second(open_clips())

@@ -64,9 +64,10 @@ def main():
     for scene in arguments.scenes:
         job = SCENES[scene], arguments.episodes, True
         jobs = {name: (python, name, *job) for name, python in pythons.items()}
-        results[scene] = in_turns(jobs, arguments.rounds if scene == "Cheap" else 1)
+        results[scene] = in_turns(jobs, 1 if scene == "MuJoCo" else arguments.rounds)
     peers = {OLD: [OLD], "the fastest peer": [OLD, *NEWEST]}
-    print_table("Recording, frames/s", "record", results, peers | {"the bare loop": [BARE]})
+    for title, figure in {"frames/s": "record", "frames per CPU-second": "cpu"}.items():
+        print_table(f"Recording, {title}", figure, results, peers | {"the bare loop": [BARE]})
     print_table("Reading, clips/s", "read", results, peers)
     print_table("Size, kB a frame", "size", results, {OLD: [OLD]})
 

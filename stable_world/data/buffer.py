@@ -22,15 +22,13 @@ from stable_world.data.schema import (
 from stable_world.episode import Row, is_action, is_skipped, padded_action
 
 MEMORY_BUDGET = 32 * 2**20
-# Smaller tables than the level's own stay in the CPU's cache, and frames come out no larger.
-_ZSTD = zstandard.ZstdCompressionParameters.from_level(ZSTD_LEVEL, hash_log=13, chain_log=13)
 _per_thread = threading.local()
 
 
 def compress(frame: np.ndarray) -> bytes:
     """One zstd frame that states its content size, as HDF5's filter needs."""
     if not hasattr(_per_thread, "compressor"):
-        _per_thread.compressor = zstandard.ZstdCompressor(compression_params=_ZSTD)
+        _per_thread.compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL)
     return _per_thread.compressor.compress(np.ascontiguousarray(frame).data)
 
 
