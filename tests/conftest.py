@@ -12,9 +12,10 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 @pytest.fixture(autouse=True)
 def cache_home(tmp_path_factory, monkeypatch):
-    """Keeps every test out of the user's own dataset folder."""
+    """Keeps every test out of the user's own dataset folders."""
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("STABLEWM_HOME", str(home))
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(home / "minari"))
     return home
 
 

@@ -1,5 +1,6 @@
 """How to make one env: plain enough to send to a worker and to store with its episodes."""
 
+import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from stable_world import gl
-from stable_world.errors import UsageError, whole_number
+from stable_world.errors import MissingDependencyError, UsageError, whole_number
 from stable_world.images import Shape
 from stable_world.settings import encode, name_of
 from stable_world.vector.wrappers import Transform
@@ -47,6 +48,8 @@ class EnvSetup:
                 f"env_name must be a Gymnasium id or a function that makes an env, not "
                 f"{self.source!r}. Each of the envs needs an instance of its own."
             )
+        if str(self.source).startswith("swm/") and self.source not in gym.registry:
+            _register_peer_envs(str(self.source))
         if self.image_shape is None and self.image_transform is not None:
             raise UsageError("image_transform needs frames: pass image_shape=(height, width).")
         for name in ("history_size", "frame_skip", "max_episode_steps"):
@@ -111,6 +114,16 @@ class EnvSetup:
                 "view": {name: getattr(self, name) for name in _VIEW_SETTINGS},
             }
         )
+
+
+def _register_peer_envs(name: str) -> None:
+    """A script that was moved from stable-worldmodel no longer imports it."""
+    try:
+        importlib.import_module("stable_worldmodel")
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"{name} is an env of stable-worldmodel ({error}). Install that, or use an sw/ env."
+        ) from error
 
 
 def _takes_render_mode(factory: Callable[..., Any]) -> bool:

@@ -14,11 +14,6 @@ from tests.toys import Walk, assert_same_data, columns, record, train_one_step
 pytestmark = pytest.mark.filterwarnings("ignore:.*is set to None")
 
 
-@pytest.fixture(autouse=True)
-def minari_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-
-
 def test_minari_loads_an_export_and_its_env_replays_it():
     options = {"options": {"variation": ["agent.color"]}}
     arguments = {"image_shape": (32, 32), "max_episode_steps": 30, "call": options}

@@ -171,8 +171,7 @@ def test_failed_checks_exit_with_1(cli):
         ("bench prepare nothing.json out", "no benchmark definition"),
     ],
 )
-def test_a_mistake_is_one_line(cli, line, cause, monkeypatch, tmp_path):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+def test_a_mistake_is_one_line(cli, line, cause):
     assert cli(line, "--quiet", code=2) == ""
     assert cli.errors.startswith("error: ") and cli.errors.count("\n") == 1
     assert cause in cli.errors

@@ -8,7 +8,7 @@ import torch
 import stable_world as sw
 from stable_world.errors import DatasetError, StableWorldWarning
 from tests.bare_loop import assert_equals_bare_loop
-from tests.toys import assert_same_data, record, start_script, world_of
+from tests.toys import assert_same_data, record, run_script, start_script, world_of
 
 swm = pytest.importorskip("stable_worldmodel", reason="needs stable-worldmodel 0.0.6")
 two_room = pytest.importorskip("stable_worldmodel.envs.two_room")
@@ -138,3 +138,14 @@ def test_its_default_start_and_goal_are_kept_under_variations():
     starts = report.results["random"].start_digests
     assert len(set(starts)) == 4
     assert report.conditions["agent.color"]["random"].start_digests == starts
+
+
+def test_a_script_needs_only_its_import_changed(tmp_path):
+    script = """
+        import stable_world as swm
+        world = swm.World("swm/PushT-v1", num_envs=2, image_shape=(32, 32), max_episode_steps=3)
+        world.set_policy(swm.policy.RandomPolicy(0))
+        world.record_dataset("run", episodes=3, seed=0)
+        print(len(swm.data.HDF5Dataset("run")), world.evaluate(episodes=3, seed=0)["seeds"])
+    """
+    assert run_script(tmp_path, script).endswith("12 [0 1 2]\n")

@@ -1,0 +1,72 @@
+"""Files of each format version, as the release that introduced it wrote them. Never rewrite one."""
+
+import hashlib
+import shutil
+
+import numpy as np
+import pytest
+
+import stable_world as sw
+from stable_world.benchmark import stages
+from stable_world.benchmark.experiment import Experiment
+from stable_world.evaluation.checkpoint import Checkpoint
+from stable_world.files import read_json
+from tests.toys import ROOT, columns, world_of
+
+DATASET = ROOT / "data" / "tworoom-v1.h5"
+SAMPLES = ROOT / "tests" / "samples" / "v1"
+
+
+def test_a_dataset_opens_whole():
+    dataset = sw.data.HDF5Dataset(DATASET)
+    assert dataset.metadata["format_version"] == 1
+    assert dataset.metadata["runs"][0]["policy"]["name"] == "ExpertPolicy"
+    assert dataset.lengths.tolist() == @lengths@
+    for name in dataset.column_names:
+        np.testing.assert_array_equal(dataset.get_col_data(name), columns(DATASET)[name])
+    assert hashlib.sha256(dataset.get_col_data("pixels")).hexdigest()[:16] == "@hash@"
+    assert sw.check_dataset(DATASET)
+
+
+def test_a_dataset_resumes(tmp_path):
+    path = shutil.copy(DATASET, tmp_path)
+    with world_of("sw/TwoRoom-v0", sw.policy.ExpertPolicy(), image_shape=(64, 64)) as world:
+        assert len(columns(world.record_dataset(path, 4, seed=0))["ep_len"]) == 4
+
+
+def test_a_journal_is_applied(tmp_path):
+    for name in ("killed.h5", "killed.h5.journal"):
+        shutil.copy(SAMPLES / name, tmp_path)
+    assert columns(tmp_path / "killed.h5")["state"].tolist() == [1, 2]
+    assert sw.data.HDF5Dataset(tmp_path / "killed.h5").get_col_data("state").tolist() == [1, 2, 3]
+
+
+def test_a_task_list_and_its_result():
+    tasks, result = sw.Tasks.load(SAMPLES / "tasks.json"), sw.load_result(SAMPLES / "result.json")
+    assert tasks == sw.Tasks([0, 2], [1, 5], 10)
+    with world_of("sw/TwoRoom-v0", sw.policy.ReplayPolicy(DATASET)) as world:
+        again = world.evaluate_from_dataset(DATASET, [0, 2], [1, 5], 10, 20, eval_keys=["state"])
+    np.testing.assert_equal(dict(result), dict(again))
+    assert sw.compare_results({"then": result, "now": again}).pairs[0]["difference"] == 0
+
+
+def test_an_evaluation_checkpoint():
+    path = SAMPLES / "checkpoint.json"
+    seed, outcomes = Checkpoint(path, read_json(path, "sample")["settings"]).load()
+    assert (seed, [each.seed for each in outcomes]) == (7, [7, 8])
+    assert outcomes[0].signals == {"success": True, "terminated": True}
+
+
+def test_a_benchmark_experiment_and_its_result():
+    experiment = Experiment(SAMPLES / "benchmark")
+    assert stages.fingerprint(experiment, "h5py") == experiment.plan["fingerprints"]
+    (row,) = sw.benchmark.compare(SAMPLES / "benchmark").to_dict()["backends"]
+    assert row["ratios"]["samples_per_second"] == 1
+
+
+@pytest.mark.parametrize(("name", "load"), [("tasks", sw.Tasks.load), ("result", sw.load_result)])
+def test_a_newer_version_is_refused(tmp_path, name, load):
+    text = (SAMPLES / f"{name}.json").read_text()
+    (tmp_path / "new.json").write_text(text.replace('"version": 1', '"version": 2'))
+    with pytest.raises(sw.errors.UsageError, match="Upgrade stable-world"):
+        load(tmp_path / "new.json")
