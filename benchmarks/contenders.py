@@ -18,7 +18,7 @@ import stable_world as sw
 from benchmarks.scenes import SHAPE, STEPS
 from stable_world.gl import prefer_headless_gl
 
-NUM_ENVS, BATCH, READ_SECONDS = 8, 64, 8
+NUM_ENVS, BATCH, READ_SECONDS = 8, 64, 5
 CLIPS = {"frameskip": 5, "num_steps": 4}
 KEYS = {"keys_to_load": ["pixels", "action"], "keys_to_cache": ["action"]}
 
@@ -122,14 +122,14 @@ def measure(name, env, episodes, folder, reads):
     shutil.rmtree(folder)
     folder.mkdir()
     os.sync()  # What the last contender wrote must not slow this one.
-    began, cpu_began = time.perf_counter(), time.process_time()
+    began = time.perf_counter()
     record(episodes)
-    seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
+    seconds = time.perf_counter() - began
     rows = episodes * (STEPS + 1)
     if env.startswith("sw"):  # These episodes may end early.
         rows = int(np.sum(open_clips().lengths))
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-    measured = {"record": rows / seconds, "cpu": rows / cpu_seconds, "size": size / rows / 1000}
+    measured = {"record": rows / seconds, "size": size / rows / 1000}
     if reads and open_clips:
         os.sync()
         measured["read"] = clips_per_second(open_clips())

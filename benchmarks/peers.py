@@ -54,7 +54,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--newest", required=True, help="a Python with swm 0.1.1 and Minari")
     parser.add_argument("--episodes", type=int, default=104)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5, help="for the cheap scene")
     parser.add_argument("--scenes", nargs="+", default=list(SCENES), choices=SCENES)
     arguments = parser.parse_args()
     pythons = dict.fromkeys([OURS, OLD], sys.executable) | dict.fromkeys(NEWEST, arguments.newest)
@@ -64,10 +64,9 @@ def main():
     for scene in arguments.scenes:
         job = SCENES[scene], arguments.episodes, True
         jobs = {name: (python, name, *job) for name, python in pythons.items()}
-        results[scene] = in_turns(jobs, 1 if scene == "MuJoCo" else arguments.rounds)
+        results[scene] = in_turns(jobs, arguments.rounds if scene == "Cheap" else 1)
     peers = {OLD: [OLD], "the fastest peer": [OLD, *NEWEST]}
-    for title, figure in {"frames/s": "record", "frames per CPU-second": "cpu"}.items():
-        print_table(f"Recording, {title}", figure, results, peers | {"the bare loop": [BARE]})
+    print_table("Recording, frames/s", "record", results, peers | {"the bare loop": [BARE]})
     print_table("Reading, clips/s", "read", results, peers)
     print_table("Size, kB a frame", "size", results, {OLD: [OLD]})
 
@@ -75,7 +74,7 @@ def main():
     for ours, theirs in NAMESAKES.items():
         envs = {OURS: ours, OLD: theirs}
         jobs = {name: (sys.executable, name, env, 16, False) for name, env in envs.items()}
-        namesakes[ours] = in_turns(jobs, arguments.rounds)
+        namesakes[ours] = in_turns(jobs, 1)
     print_table("Each library's own env, frames/s", "record", namesakes, {OLD: [OLD]})
 
 

@@ -30,9 +30,15 @@ def signature(name: str, function: Any) -> str:
 
 def entry(name: str, thing: Any) -> str:
     """Docstrings are set as text, since their layout is not Markdown's."""
-    is_bare = inspect.isclass(thing) and (issubclass(thing, BaseException) or thing is sw.policy.Policy)
+    is_bare = inspect.isclass(thing) and (
+        issubclass(thing, BaseException) or thing is sw.policy.Policy
+    )
     head = name if is_bare or isinstance(thing, property) else signature(name, thing)
-    return head + "\n" + textwrap.indent(inspect.cleandoc(thing.__doc__ or ""), "    ").replace("``", "`")
+    return (
+        head
+        + "\n"
+        + textwrap.indent(inspect.cleandoc(thing.__doc__ or ""), "    ").replace("``", "`")
+    )
 
 
 def section(prefix: str, name: str, thing: Any) -> str:
@@ -47,11 +53,18 @@ def section(prefix: str, name: str, thing: Any) -> str:
 
 
 def page() -> str:
-    parts = ["# API reference\n\n`import stable_world as sw`. `python docs/make_api.py` writes this page.\n"]
-    for prefix, module in {"sw": sw, **{f"sw.{name}": getattr(sw, name) for name in MODULES}}.items():
+    parts = [
+        "# API reference\n\n`import stable_world as sw`. `python docs/make_api.py` writes this page.\n"
+    ]
+    for prefix, module in {
+        "sw": sw,
+        **{f"sw.{name}": getattr(sw, name) for name in MODULES},
+    }.items():
         names = ONLY.get(prefix.removeprefix("sw.")) or sorted(module.__all__)
         parts.append(f"## {prefix}\n")
-        parts += [section(prefix, n, getattr(module, n)) for n in names if callable(getattr(module, n))]
+        parts += [
+            section(prefix, n, getattr(module, n)) for n in names if callable(getattr(module, n))
+        ]
     return "\n".join(parts)
 
 

@@ -21,10 +21,10 @@ def test_a_dataset_opens_whole():
     dataset = sw.data.HDF5Dataset(DATASET)
     assert dataset.metadata["format_version"] == 1
     assert dataset.metadata["runs"][0]["policy"]["name"] == "ExpertPolicy"
-    assert dataset.lengths.tolist() == @lengths@
+    assert dataset.lengths.tolist() == [24, 29, 31]
     for name in dataset.column_names:
         np.testing.assert_array_equal(dataset.get_col_data(name), columns(DATASET)[name])
-    assert hashlib.sha256(dataset.get_col_data("pixels")).hexdigest()[:16] == "@hash@"
+    assert hashlib.sha256(dataset.get_col_data("pixels")).hexdigest()[:16] == "cdf6426e994729ef"
     assert sw.check_dataset(DATASET)
 
 

@@ -29,7 +29,7 @@ def compress(frame: np.ndarray) -> bytes:
     """One zstd frame that states its content size, as HDF5's filter needs."""
     if not hasattr(_per_thread, "compressor"):
         _per_thread.compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL)
-    return _per_thread.compressor.compress(np.ascontiguousarray(frame).data)
+    return _per_thread.compressor.compress(np.ascontiguousarray(frame))
 
 
 class Spool:
@@ -41,14 +41,15 @@ class Spool:
         self.size = 0
 
     def add(self, data: bytes) -> tuple[int, int]:
-        if self.size + len(data) > self._budget:
+        offset, size = self.size, len(data)
+        if offset + size > self._budget:
             assert isinstance(self._file, io.BytesIO)
             spilled = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the spool)
             spilled.write(self._file.getbuffer())
             self._file, self._budget = spilled, math.inf
         self._file.write(data)
-        self.size += len(data)
-        return self.size - len(data), len(data)
+        self.size += size
+        return offset, size
 
     def get(self, offset: int, size: int) -> bytes:
         self._file.seek(offset)
@@ -117,7 +118,7 @@ class EpisodeBuffer:
         """Add a step. As in infos, its action is the one that led to it; the first has none."""
         if not self._rows:
             row = {key: value for key, value in row.items() if not is_action(key)}
-        kept = dict(row)
+        kept = row.copy()
         for key, value in row.items():
             if (
                 type(value) is np.ndarray
@@ -165,7 +166,7 @@ class EpisodeBuffer:
         column = self._frames.get(key)
         if column is None:
             column = self._frames[key] = EpisodeColumn(ColumnType(frame.dtype, frame.shape), [], [])
-        elif frame.dtype != column.kind.dtype or frame.shape != column.kind.shape:
+        elif frame.dtype is not column.kind.dtype or frame.shape != column.kind.shape:
             column.kind = column.kind.widened(ColumnType(frame.dtype, frame.shape), key)
         if frame is self._last_frames.get(key):
             column.values.append(column.values[-1])

@@ -1,5 +1,7 @@
 """The wrappers that turn what an env returns into one flat row of values per step."""
 
+import copy
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +16,8 @@ from stable_world.vector.actions import no_action
 
 Transform = Callable[[Any], Any]
 _UINT8 = np.dtype(np.uint8)
+_probe = {"frame": object()}
+_ONLY_IN_A_DICT = sys.getrefcount(_probe["frame"])
 
 
 class _RowWrapper(gym.Wrapper[Any, Any, Any, Any]):
@@ -65,7 +69,7 @@ class InfoWrapper(gym.Wrapper[Any, Any, Any, Any]):
     def describe(self, observation: Any, info: Mapping[str, Any]) -> Row:
         """The env's own part of a row, for an observation that came without a step."""
         row = self._fill({}, observation, np.nan, False, False, info)
-        return {key: value for key, value in row.items() if key != "reward"}
+        return {key: copy.copy(value) for key, value in row.items() if key != "reward"}
 
     def _fill(
         self, row: Row, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
@@ -83,7 +87,10 @@ class InfoWrapper(gym.Wrapper[Any, Any, Any, Any]):
         else:
             flatten_into(row, "observation", observation)
         for key, value in info.items():
-            flatten_into(row, self._free(row, str(key), "env"), value, split_tuples=False)
+            if key == "goal" and key not in row and images.is_image(value):
+                row[key] = value  # GoalWrapper copies it, and only when it has changed.
+            else:
+                flatten_into(row, self._free(row, str(key), "env"), value, split_tuples=False)
         return row
 
     def _free(self, row: Row, key: str, prefix: str) -> str:
@@ -133,8 +140,10 @@ class PixelsWrapper(_RowWrapper):
         if self.paused:
             return
         frames = self.frames = self._views()
-        for key, view in frames.items():
-            frame = frames[key] = self._own(view)
+        for key in frames:
+            # A new array that the env has let go of needs no copy.
+            is_ours = sys.getrefcount(frames[key]) == _ONLY_IN_A_DICT
+            frame = frames[key] = self._own(frames[key], is_ours)
             row[key] = frame if self._transform is None else transformed(frame, self._transform)
 
     def _views(self) -> dict[str, Any]:
@@ -155,9 +164,9 @@ class PixelsWrapper(_RowWrapper):
             for name, view in rendered.items()
         }
 
-    def _own(self, view: Any) -> np.ndarray:
+    def _own(self, view: Any, is_ours: bool) -> np.ndarray:
         if type(view) is np.ndarray and view.shape == self._rgb_shape and view.dtype == _UINT8:
-            return view.copy()
+            return view if is_ours and view.flags.owndata else view.copy()
         frame = to_array(view)
         numbers = frame.dtype == np.uint8 or frame.dtype.kind == "f"
         if not numbers or frame.ndim < 2 or frame.shape[2:] not in ((), (1,), (3,), (4,)):
@@ -182,7 +191,8 @@ class GoalWrapper(_RowWrapper):
     ) -> None:
         super().__init__(env)
         self._shape, self._transform, self._keep = shape, transform, keep
-        self._given = self._shown = np.empty(0)
+        self._shown = np.empty(0)
+        self._given: tuple[tuple[int, ...], bytearray] | None = None
         #: The goal image as it was before the transform.
         self.frame: np.ndarray | None = None
 
@@ -194,9 +204,11 @@ class GoalWrapper(_RowWrapper):
         if "goal" in row:
             if not images.is_image(row["goal"]):
                 return
-            given = row.pop("goal")
-            if self._keep and (self.frame is None or not np.array_equal(given, self._given)):
-                self._given, self.frame = given, images.resize(given, self._shape)
+            given = np.ascontiguousarray(row.pop("goal"))
+            # A bytearray compares several times as fast as an array.
+            if self._keep and (self.frame is None or self._given != (given.shape, given.data)):
+                self._given = given.shape, bytearray(given.data)
+                self.frame = images.resize(given.copy(), self._shape)
                 self._shown = transformed(self.frame, self._transform)
         if self.frame is not None:
             # The same object as long as it is unchanged, so that it is compressed only once.

@@ -149,6 +149,31 @@ def test_rows_hold_their_own_step_whatever_the_env_and_the_policy_overwrite():
     np.testing.assert_allclose(stored["observation"][1] - stored["observation"][0], 1, atol=1e-6)
 
 
+@pytest.mark.parametrize("hand_over", [lambda a: a, lambda a: a[:], lambda a: {"pixels": a}])
+def test_a_reused_frame_or_goal_buffer_is_copied(hand_over):
+    frame, goal, seen = np.zeros((16, 16, 3), np.uint8), np.zeros((16, 16, 3), np.uint8), []
+
+    class Reuses(Walk):
+        def render(self):
+            frame[:] = self.t
+            return hand_over(frame)
+
+        def info(self):
+            goal[:] = 100 + self.t
+            return {"goal": goal}
+
+    def policy(infos):
+        seen.append([infos[key][0, :, 0, 0, 0].tolist() for key in ("pixels", "goal")])
+        return np.zeros((2, 2))
+
+    stored = columns(
+        record("run", 2, Reuses, policy, steps=3, image_shape=(16, 16), history_size=2)
+    )
+    assert seen[-1] == [[1, 2], [101, 102]]
+    assert stored["pixels"][:, 0, 0, 0].tolist() == [0, 1, 2, 3] * 2
+    assert stored["goal"][:, 0, 0, 0].tolist() == [100, 101, 102, 103] * 2
+
+
 def test_nan_is_ignored_for_finished_envs_and_named_for_live_ones():
     def nan_when_finished(infos, active_mask):
         return np.where(active_mask[:, None], np.ones((4, 2)), np.nan)
