@@ -50,5 +50,5 @@ $(VENV)-newest/installed: PACKAGES = stable-worldmodel==0.1.1 $(PEER_ENVS) "mina
 $(VENV)-lerobot/installed: PACKAGES = pytest psutil -e ".[lerobot]"
 $(VENV)-%/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(INSTALL) $(PACKAGES)
+	$(@D)/bin/python $(INSTALL) --no-compile $(PACKAGES)
 	touch $@

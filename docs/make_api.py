@@ -54,7 +54,8 @@ def section(prefix: str, name: str, thing: Any) -> str:
 
 def page() -> str:
     parts = [
-        "# API reference\n\n`import stable_world as sw`. `python docs/make_api.py` writes this page.\n"
+        "# API reference\n\n`import stable_world as sw`. "
+        "`python docs/make_api.py` writes this page.\n"
     ]
     for prefix, module in {
         "sw": sw,

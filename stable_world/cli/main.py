@@ -55,7 +55,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             return MISTAKE
         traceback.print_exc()
         return CRASHED
-    print(strict_json(answer.data) if arguments.json else answer.text)
+    text, encoding = (
+        strict_json(answer.data) if arguments.json else answer.text,
+        sys.stdout.encoding,
+    )
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0 if answer.ok else FAILED
 
 
