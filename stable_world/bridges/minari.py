@@ -4,7 +4,7 @@ import bisect
 import json
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,9 @@ _OUTCOMES = {
     "terminated": ("terminations", False),
     "truncated": ("truncations", False),
 }
-_RUNS = "stable_world_runs"
+#: In Minari's metadata: what an import needs to give back the very same columns.
+_OURS = "stable_world"
+_WHOLE = ".all_rows"
 
 
 def export_minari(dataset: Any, dataset_id: str, *, env: Any = None, verbose: int = 1) -> Path:
@@ -49,7 +51,8 @@ def export_minari(dataset: Any, dataset_id: str, *, env: Any = None, verbose: in
         raise DatasetError(f"Minari already has {dataset_id!r}, at {folder}. Use another id.")
     run, seeds = reader.run_of(0), reader.seeds()
     observation_space, observed = _observation_columns(reader)
-    action_space = decode_space(run.get("spaces", {}).get("action")) or _box(reader, "action")
+    action_space = decode_space(run.get("spaces", {}).get("action")) or _action_space(reader)
+    irregular = [key for key in _OUTCOMES if key in reader.kinds and not _is_regular(reader, key)]
     if env is None and (built_in := built_in_env(run)):
         env = gym.make(built_in[0], run.get("max_episode_steps"), **built_in[1])
 
@@ -60,6 +63,7 @@ def export_minari(dataset: Any, dataset_id: str, *, env: Any = None, verbose: in
                 if len(rows) < 2:
                     raise DatasetError(f"Minari cannot hold episode {episode}: it has no step.")
                 columns = {n: reader.take(n, rows) for n in reader.kinds if n not in OWN_COLUMNS}
+                columns |= {key + _WHOLE: columns[key] for key in irregular}
                 outcomes = {
                     name: columns.pop(key, np.full(len(rows), blank))[1:]
                     for key, (name, blank) in _OUTCOMES.items()
@@ -87,7 +91,9 @@ def export_minari(dataset: Any, dataset_id: str, *, env: Any = None, verbose: in
                 jpeg_encoding=False,
             )
         runs = joined_runs(((reader.run_of(each), int(seeds[each])) for each in episodes), ())
-        made.storage.update_metadata({_RUNS: json.dumps(runs)})
+        lacks = [key for key in _OUTCOMES if key not in reader.kinds]
+        ours = {"runs": runs, "observed": observed, "lacks": lacks}
+        made.storage.update_metadata({_OURS: json.dumps(ours)})
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
@@ -118,7 +124,8 @@ def import_minari(
     data = minari.MinariDataset(folder)
     own = {"observation": data.observation_space, "action": data.action_space}
     about: dict[str, Any] = {"spaces": {key: encode_space(space) for key, space in own.items()}}
-    runs = json.loads(metadata.get(_RUNS, "[]")) or [{"first_episode": 0}]
+    ours = json.loads(metadata.get(_OURS, "{}"))
+    runs = ours.get("runs", [{"first_episode": 0}])
     identity = {"library": "minari", "name": data.id, "episodes": len(data)}
     identity["steps"] = int(data.total_steps)
 
@@ -128,18 +135,19 @@ def import_minari(
         seed = next(iter(data.storage.get_episode_metadata([number]))).get("seed")
         # Minari draws unsigned seeds, and the seed column is signed.
         fits = seed is not None and seed < 2**63
-        columns = _columns_of(data[number])
+        episode = data[number]
+        columns = _columns_of(episode, ours.get("observed") or "observation", ours.get("lacks", ()))
         if seed is not None and not fits:
-            columns["minari_seed"] = np.full(len(columns["reward"]), seed, np.uint64)
+            columns["minari_seed"] = np.full(len(episode) + 1, seed, np.uint64)
         writer.add_episode(columns, int(seed) if fits else None)
 
     return import_episodes(identity, write, target, cache_dir, overwrite, verbose)
 
 
-def _columns_of(episode: Any) -> dict[str, Any]:
+def _columns_of(episode: Any, observed: str, lacks: Sequence[str]) -> dict[str, Any]:
     columns = {key: [blank, *getattr(episode, name)] for key, (name, blank) in _OUTCOMES.items()}
     columns |= _flattened("action", episode.actions)
-    root = "" if isinstance(episode.observations, Mapping) else "observation"
+    root = "" if isinstance(episode.observations, Mapping) else observed
     for prefix, part in (
         ("observation", _flattened(root, episode.observations)),
         ("env", _flattened("", episode.infos or {})),
@@ -148,6 +156,9 @@ def _columns_of(episode: Any) -> dict[str, Any]:
             if len(values) == len(episode):  # Infos without that of the reset.
                 values = [None, *values]
             columns[f"{prefix}.{key}" if key in columns or is_action(key) else key] = values
+    for key in _OUTCOMES:
+        columns[key] = columns.pop(key + _WHOLE, columns[key])
+    columns = {key: values for key, values in columns.items() if key not in lacks}
     for key in [key for key in columns if key + PRESENT in columns]:
         pairs = zip(columns[key], columns.pop(key + PRESENT), strict=True)
         columns[key] = [value if present else None for value, present in pairs]
@@ -180,9 +191,12 @@ def _gathered(space: spaces.Space[Any], key: str, columns: dict[str, Any]) -> An
             for name, part in space.items()
         }
     name = key.replace("/", "_")
+    if f"observation.{name}" in columns:  # Its own name was taken.
+        name = f"observation.{name}"
     if name not in columns:
         raise DatasetError(f"Minari needs the column {name!r}, which this dataset lacks.")
-    return columns.pop(name)
+    values = columns.pop(name)
+    return values.tolist() if isinstance(space, spaces.Text) else values
 
 
 def _observation_columns(reader: DatasetReader) -> tuple[spaces.Space[Any], str]:
@@ -193,6 +207,19 @@ def _observation_columns(reader: DatasetReader) -> tuple[spaces.Space[Any], str]
     known = (key for key in ("observation", "state", "proprio", "pixels") if key in reader.kinds)
     key = next(known, "observation")
     return _box(reader, key), key
+
+
+def _action_space(reader: DatasetReader) -> spaces.Space[Any]:
+    if parts := [key for key in reader.action_columns if key != "action"]:
+        return spaces.Dict({key.removeprefix("action."): _box(reader, key) for key in parts})
+    return _box(reader, "action")
+
+
+def _is_regular(reader: DatasetReader, key: str) -> bool:
+    """Whether an import can tell the column's type and first rows without being told."""
+    firsts, blank = reader.take(key, reader.offsets), np.asarray(_OUTCOMES[key][1])
+    is_alike = firsts.dtype == blank.dtype and firsts.ndim == 1
+    return is_alike and np.array_equal(firsts, np.full(len(firsts), blank), equal_nan=True)
 
 
 def _box(reader: DatasetReader, key: str) -> spaces.Box:

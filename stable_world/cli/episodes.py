@@ -27,7 +27,7 @@ def register(commands: Commands) -> None:
 
     parser = _with_one_policy(commands.add("evaluate", evaluate))
     _add_scoring(parser)
-    parser.add_argument("--out", help="a JSON file for the result")
+    parser.add_argument("--out", type=Path, help="a JSON file for the result")
     parser.add_argument("--videos", metavar="FOLDER", help="film each episode")
 
     parser = _with_one_policy(commands.add("video", video), image="224")
@@ -129,6 +129,10 @@ def record(arguments: Namespace) -> Answer:
 
 def evaluate(arguments: Namespace) -> Answer:
     """Score a policy. After a kill, the same command carries on."""
+    if arguments.out:
+        if arguments.out.is_dir():
+            raise UsageError(f"--out is a JSON file, and {arguments.out} is a folder.")
+        arguments.out.parent.mkdir(parents=True, exist_ok=True)
     world, options = _world_with_policy(arguments)
     shared = {"success": arguments.success, "success_at": arguments.success_at, "dump_every": 10}
     with world:

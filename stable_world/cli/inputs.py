@@ -32,7 +32,6 @@ def add_world_arguments(parser: argparse.ArgumentParser, image: str = "none") ->
 
 def world_of(env: str, arguments: argparse.Namespace) -> "sw.World":
     import_env_module(env)
-    env_kwargs = json_object(arguments.env_args, "--env-args") or {}
     return sw.World(
         env,
         arguments.num_envs,
@@ -42,8 +41,19 @@ def world_of(env: str, arguments: argparse.Namespace) -> "sw.World":
         verbose=arguments.verbose,
         workers=arguments.workers,
         backend=arguments.backend,
-        **env_kwargs,
+        **env_arguments(arguments.env_args, sw.World),
     )
+
+
+def env_arguments(text: str | None, receiver: Callable[..., Any]) -> dict[str, Any]:
+    """``--env-args``, which ``receiver`` passes on to the env unless it takes them itself."""
+    given = json_object(text, "--env-args") or {}
+    if taken := given.keys() & inspect.signature(receiver).parameters.keys():
+        raise UsageError(
+            f"{', '.join(sorted(taken))} would not reach the env through --env-args. Use the "
+            "command's own options, such as --max-steps and --image."
+        )
+    return given
 
 
 def import_env_module(env: str) -> None:

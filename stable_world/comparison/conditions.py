@@ -21,7 +21,7 @@ def plan_conditions(
         raise UsageError("variations needs an env with a variation_space, and this one has none.")
     known, env = spaces.factors(pool.single_variation_space), pool.envs[0].unwrapped
     given = dict(options or {})
-    sampled = [*given.get("variation", ()), *_listed(keep)]
+    sampled = [*spaces.expand_names(known, given.get("variation") or ()), *_listed(keep)]
     if keep:
         options = given | {"variation": sampled}
     elif keep is None and "variation" not in given:

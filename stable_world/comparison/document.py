@@ -73,8 +73,13 @@ def _verdicts(data: Entry) -> Iterator[Block]:
                 f"It is undecided whether {variant} is better or worse than {reference}. A "
                 f"difference from {_span((low, high), '+z.1f')} points is still plausible. About "
                 f"{pair['episodes_needed']:,} {unit} would show one of "
-                f"{pair['difference_to_show']:.2g}."
+                f"{pair['difference_to_show']:.1f}."
             )
+            if low > 0 or high < 0:
+                text += " That interval leaves out 0, but the test is stricter than it is."
+        rates = [data["policies"][name]["success_rate"] for name in (reference, variant)]
+        if abs(rates[1] - rates[0] - pair["difference"]) > 0.5:
+            text += " Each recorded episode counts once in this, and each task once in the rates."
         yield pages.Verdict(text, _TONES[verdict])
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from stable_world.comparison.analysis import Results
 from stable_world.comparison.document import Clip
 from stable_world.evaluation.episode_sets import EpisodeSet
 from stable_world.evaluation.evaluation import Evaluation
+from stable_world.evaluation.scoring import deciding_signal, successes_by
 from stable_world.files import read_json, write_atomically
 from stable_world.progress import ProgressBar
 from stable_world.rollout.engine import Engine
@@ -43,13 +44,18 @@ class Study:
         total = baseline.count * len(self._policies) * (1 + len(conditions))
         with ProgressBar("Compared", total, self._engine.verbose) as self._bar:
             self._baseline = self._begin(baseline)
-            count = self._run_until_safe(baseline.count) if early_stop else baseline.count
-            results = self._results(self._baseline, count)
-            varied = {
-                factor: self._results(self._begin(episodes), count)
-                for factor, episodes in conditions.items()
-            }
-        return results, varied
+            count = self._run_until_safe(baseline) if early_stop else baseline.count
+            self._advance(self._baseline, count)
+            varied = {}
+            for factor, episodes in conditions.items():
+                varied[factor] = self._begin(episodes)
+                self._advance(varied[factor], count)
+        signal = _shared_signal([self._baseline, *varied.values()], baseline)
+
+        def results(evaluations: Mapping[str, Evaluation]) -> Results:
+            return {name: each.result(count, signal) for name, each in evaluations.items()}
+
+        return results(self._baseline), {factor: results(each) for factor, each in varied.items()}
 
     def film(self, results: Results, most: int) -> dict[int, dict[str, Clip]]:
         """Every policy's video of some episodes on which they disagree, either way round."""
@@ -92,19 +98,24 @@ class Study:
                 with _naming(name):
                     evaluation.advance(count, lambda _: self._bar.update())
 
-    def _results(self, evaluations: Mapping[str, Evaluation], count: int) -> Results:
-        self._advance(evaluations, count)
-        return {name: evaluation.result(count) for name, evaluation in evaluations.items()}
-
-    def _run_until_safe(self, budget: int) -> int:
+    def _run_until_safe(self, episodes: EpisodeSet) -> int:
         """The rule looks at every pair in episode order, so the stop does not depend on rounds."""
         size = max(_MIN_ROUND, self._engine.pool.num_envs * max(1, self._engine.workers))
-        for count in (*range(size, budget, size), budget):
+        for count in (*range(size, episodes.count, size), episodes.count):
             self._advance(self._baseline, count)
-            reference, *variants = (each.successes(count) for each in self._baseline.values())
+            signal = _shared_signal([self._baseline], episodes)
+            reference, *variants = (
+                successes_by(signal, each.outcomes[:count]) for each in self._baseline.values()
+            )
             if stop := stats.safe_stop(reference, variants):
                 return stop
-        return budget
+        return episodes.count
+
+
+def _shared_signal(groups: Sequence[Mapping[str, Evaluation]], episodes: EpisodeSet) -> str:
+    """One rule for all: a policy that never succeeds may never show the env's success key."""
+    outcomes = [each for group in groups for run in group.values() for each in run.outcomes]
+    return deciding_signal(outcomes, episodes.rule)
 
 
 @contextlib.contextmanager

@@ -24,6 +24,9 @@ def encode_space(space: spaces.Space[Any]) -> dict[str, Any]:
         fields = {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
     elif isinstance(space, spaces.MultiBinary):
         fields = {"type": "MultiBinary", "n": space.n}
+    elif isinstance(space, spaces.Text):
+        fields = {"type": "Text", "min_length": space.min_length, "max_length": space.max_length}
+        fields["charset"] = space.characters
     else:
         fields = {"type": "other", "text": str(space)}
     return encode(fields)
@@ -33,7 +36,7 @@ def decode_space(stored: Any) -> spaces.Space[Any] | None:
     """The space again, or None if it or a part of it left only its text."""
     fields = dict(stored or {})
     kind = fields.pop("type", None)
-    if kind in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
+    if kind in ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Text"):
         return getattr(spaces, kind)(**decode(fields))
     if kind not in ("Dict", "Tuple"):
         return None

@@ -13,7 +13,7 @@ from stable_world.evaluation.checkpoint import Checkpoint
 from stable_world.evaluation.episode_sets import EpisodeSet
 from stable_world.evaluation.films import film_for
 from stable_world.evaluation.result import RESERVED_KEYS, EvalResult
-from stable_world.evaluation.scoring import Outcome, Scorer, check_keys_came, judge
+from stable_world.evaluation.scoring import Outcome, Scorer, check_keys_came, deciding_signal
 from stable_world.evaluation.starts import warn_of_bad_starts
 from stable_world.files import PathLike, write_atomically
 from stable_world.filming import require_frames
@@ -22,6 +22,9 @@ from stable_world.progress import ProgressBar, notify
 from stable_world.rollout.engine import Engine
 from stable_world.rollout.episodes import drawn_seed
 from stable_world.settings import package_versions
+
+# Where episodes are short, more than the first and the last are rerun to check a checkpoint.
+_ACTIONS_CHECKED = 32
 
 
 class Evaluation:
@@ -96,18 +99,16 @@ class Evaluation:
             if len(self.outcomes) > saved:
                 self._save()
 
-    def successes(self, count: int) -> np.ndarray:
-        return judge(self.outcomes[:count], self._episodes.rule)[1]
-
-    def result(self, count: int | None = None) -> EvalResult:
-        """The result of the first ``count`` outcomes, or of all so far."""
+    def result(self, count: int | None = None, signal: str | None = None) -> EvalResult:
+        """The result of the first ``count`` outcomes or of all, by this signal or their own."""
         outcomes, rule = self.outcomes[:count], self._episodes.rule
         check_keys_came(outcomes, rule, self._keys, final=True)
         warn_of_bad_starts([each.restoration for each in outcomes if each.restoration])
         settings = self._settings | {"episodes": len(outcomes), "versions": package_versions()}
         settings |= {"seed": None if "tasks" in settings else self._seed}
         settings["num_envs"] = self._engine.pool.num_envs
-        return EvalResult.from_outcomes(outcomes, rule, self._keys, settings)
+        signal = signal or deciding_signal(outcomes, rule)
+        return EvalResult.from_outcomes(outcomes, rule, signal, self._keys, settings)
 
     def film(self, indices: Iterable[int]) -> dict[int, Outcome]:
         """Run these episodes again. Each outcome has its mp4 as ``video``."""
@@ -143,7 +144,9 @@ class Evaluation:
             return
         self._seed = seed
         # No name or hash tells one policy from another for sure, but what it does will.
-        waves = self._waves([0, len(saved) - 1], filmed=False)
+        short = _ACTIONS_CHECKED / np.mean([each.length for each in saved])
+        spread = np.linspace(0, len(saved) - 1, max(2, min(int(short), len(saved) // 8)))
+        waves = self._waves(spread.astype(int).tolist(), filmed=False)
         again = self._engine.collect(self._policy, waves, self._scorer(None))
         if all(each.repeats(saved[each.index]) for each in again if each.index < len(saved)):
             self.outcomes = saved

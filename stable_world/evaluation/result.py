@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stable_world.errors import UsageError
-from stable_world.evaluation.scoring import Outcome, SuccessRule, judge
+from stable_world.evaluation.scoring import Outcome, SuccessRule, successes_by
 from stable_world.files import PathLike, read_json, write_atomically
 from stable_world.settings import decode, encode
 from stable_world.stats import wilson_interval
@@ -63,16 +63,17 @@ class EvalResult(dict[str, Any]):
         cls,
         outcomes: Sequence[Outcome],
         rule: SuccessRule,
+        signal: str,
         eval_keys: Sequence[str],
         settings: dict[str, Any],
     ) -> "EvalResult":
-        name, successes = judge(outcomes, rule)
+        successes = successes_by(signal, outcomes)
         lengths = np.array([each.length for each in outcomes])
         values = {
             "episode_count": len(outcomes),
             "success_rate": 100 * int(successes.sum()) / len(outcomes),
             "success_ci": wilson_interval(int(successes.sum()), len(outcomes)),
-            "success_rule": name if rule.at == "any" else f"{name} at the last step",
+            "success_rule": signal if rule.at == "any" else f"{signal} at the last step",
             "episode_successes": successes,
             "seeds": np.array([each.seed for each in outcomes]),
             "episode_returns": np.array([each.total_reward for each in outcomes]),

@@ -132,11 +132,14 @@ class Scorer:
         return next((signals[name] for name in self._rule.names if name in signals), False)
 
 
-def judge(outcomes: Sequence[Outcome], rule: SuccessRule) -> tuple[str, np.ndarray]:
-    """The signal that decides, and whether it held in each episode."""
+def deciding_signal(outcomes: Sequence[Outcome], rule: SuccessRule) -> str:
+    """An env may give its success key only when it succeeds, so all episodes have a say."""
     given = (name for name in rule.names if any(name in each.signals for each in outcomes))
-    name = next(given, rule.names[0])
-    return name, np.array([each.signals.get(name, False) for each in outcomes])
+    return next(given, rule.names[0])
+
+
+def successes_by(signal: str, outcomes: Sequence[Outcome]) -> np.ndarray:
+    return np.array([each.signals.get(signal, False) for each in outcomes])
 
 
 def check_keys_came(

@@ -119,3 +119,22 @@ def test_mistakes_are_named():
     )
     with pytest.raises(DatasetError, match="no file may choose code"):
         sw.bridges.import_minari(folder, "back")
+
+
+def test_a_robots_data_comes_back_exactly():
+    with sw.data.EpisodeWriter("robot") as writer:
+        actions = {"arm": np.ones((3, 2), np.float32), "grip": [0, 1, 0]}
+        writer.add_episode({"state": np.eye(4), "action": actions, "reward": [1, 2, 3, 4]})
+    folder = sw.bridges.export_minari("robot", "robot-v0")
+    assert minari.load_dataset("robot-v0")[0].actions["grip"].tolist() == [0, 1, 0]
+    assert_same_data(sw.bridges.import_minari(folder, "back"), writer.path)
+
+
+def test_observations_with_text_and_taken_names_come_back():
+    space = spaces.Dict(mission=spaces.Text(5), action=spaces.Box(0, 1), reward=spaces.Box(0, 1))
+
+    def observed(env):
+        return gym.wrappers.TransformObservation(env, lambda _: space.sample(), space)
+
+    path = record("run", 2, pre_wrappers=[observed])
+    assert_same_data(sw.bridges.import_minari(sw.bridges.export_minari(path, "a-v0"), "back"), path)

@@ -151,7 +151,10 @@ def test_a_policy_that_raises_is_named_and_finished_work_is_kept(cache_home, see
     assert "'b'" in caught.value.__notes__[-1]
     policies = {"a": Chance(0.5, 0), "b": Chance(0.7, 1)}
     resumed = compare(policies, 80, seed)
-    assert (policies["a"].calls, policies["b"].calls) == (2, 2 + 5)
+    assert (policies["a"].calls, policies["b"].calls) == (
+        10,
+        7 + 5,
+    )  # An eighth is rerun as a check.
     assert findings(resumed) == findings(compare(policies, 80, resumed.to_dict()["seeds"][0]))
     assert list(cache_home.rglob("*.json")) == []
 
@@ -169,7 +172,7 @@ def test_a_killed_comparison_resumes(tmp_path):
     assert process.returncode == -signal.SIGKILL
     policies = {"a": Chance(0.5, 0), "b": Chance(0.6, 1)}
     resumed = compare(policies, 2000, out=out)
-    assert policies["a"].calls == 2
+    assert policies["a"].calls == 32  # Of 500 waves.
     assert findings(resumed) == findings(compare(policies, 2000))
 
 
@@ -222,7 +225,8 @@ def test_all_varies_each_factor_that_the_baseline_leaves_alone():
             sw.compare(world, policies, variations=["goal.position"])
     assert len(report.conditions) == 18 - 4 - 1 - 2
     varied = report.conditions["wall.color"]["random"].settings["options"]
-    assert varied == options | {"variation": ["door", "wall.color"]}
+    doors = [f"door.{name}" for name in ("color", "count", "position", "width")]
+    assert varied == options | {"variation": [*doors, "wall.color"]}
 
 
 class Forgets(gym.Env):
@@ -297,3 +301,48 @@ def test_the_page_works_offline_and_names_stay_text(chromium, tmp_path, width):
         assert visit.page.locator(".outcomes i").count() == 18
         assert not visit.overflows()
     assert visit.errors == visit.requests == []
+
+
+@pytest.mark.parametrize("early_stop", [False, True])
+def test_a_policy_that_never_shows_the_success_key_is_not_scored_by_termination(early_stop):
+    class Sparse(Coin):
+        def step(self, action):
+            *result, info = super().step(action)
+            return *result, info if info["success"] else {}
+
+    with world_of(Sparse) as world:
+        policies = {"never": Chance(0), "good": Chance(0.7)}
+        report = sw.compare(world, policies, 40, early_stop=early_stop)
+    assert report.results["never"]["success_rate"] == 0
+    assert report.pairs[0]["verdict"] == "better"
+
+
+def test_a_change_that_shows_in_few_episodes_is_noticed_on_resume():
+    class Threshold(Chance):
+        def get_action(self, infos):
+            return np.sign(super().get_action(infos))
+
+    with pytest.raises(ZeroDivisionError):
+        compare({"a": Threshold(0.7, fails_after=190)}, 200, num_envs=1)
+    with pytest.warns(StableWorldWarning, match="Starting afresh"):
+        resumed = compare({"a": Threshold(0.9)}, 200, num_envs=1)
+    assert findings(resumed) == findings(compare({"a": Threshold(0.9)}, 200))
+
+
+def test_verdicts_explain_where_their_numbers_seem_to_disagree():
+    def said(first, second, **values):
+        result = compare({"a": Chance(1)}, len(first)).results["a"]
+        results = {
+            name: sw.EvalResult(
+                result
+                | values
+                | {"episode_successes": np.array(wins, bool), "success_rate": 100 * np.mean(wins)},
+                result.settings,
+            )
+            for name, wins in (("a", first), ("b", second))
+        }
+        return " ".join(str(sw.compare_results(results)).split())
+
+    assert "one of 100.0. That interval leaves out 0" in said([1] * 4, [0] * 4)
+    uneven = np.array([0] * 4 + [1, 2])
+    assert "counts once" in said([1, 1, 1, 1, 0, 0], [0, 0, 0, 0, 1, 1], episodes_idx=uneven)

@@ -55,7 +55,7 @@ def verify(fault, **changes):
         "load_config": lambda folder: json.loads((folder / "config.json").read_text()),
     }
     return sw.verify_checkpoint(
-        {"fault": fault, "gain": 2.0, "sizes": (3, 4)}, **arguments | changes
+        {"fault": fault, "gain": 2.0, "sizes": (3, 4), "hooks": []}, **arguments | changes
     )
 
 
@@ -83,6 +83,12 @@ def test_a_planted_fault_is_caught_and_named(fault, named):
     findings = caught.value.report.findings
     assert named in findings[0] and len(findings) == (2 if fault == "config" else 1)
     assert named in " ".join(str(caught.value).split())
+
+
+def test_a_lost_empty_list_is_a_lost_entry():
+    saved = {"fault": None, "gain": 2.0, "sizes": (3, 4)}
+    with pytest.raises(AssertionError, match="survive saving: hooks"):
+        verify(None, load_config=lambda folder: saved)
 
 
 def test_the_tolerance_is_absolute():

@@ -14,6 +14,8 @@ import torch
 from stable_world.errors import UsageError
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, Set)
+#: Stands for a container with nothing in it, which can be lost like any other value.
+EMPTY = "(empty)"
 _NAMED_BY_TEXT = (os.PathLike, torch.device, torch.dtype, np.dtype)
 _MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module()))
 # How far the search for a model's attributes goes into what is not a module, such as a dataset.
@@ -78,6 +80,8 @@ def _walk(value: Any, path: str, parents: tuple[int, ...]) -> Iterator[tuple[str
                 f"{path or 'The value'} is a {type(value).__name__}, which cannot be compared. "
                 "Give tensors, arrays, numbers, text, distributions, or containers of them."
             )
+        if not parts:
+            yield path, EMPTY
         for key, part in parts.items():
             yield from _walk(part, _joined(path, key), (*parents, id(value)))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from stable_world.comparison.checkpoints.differences import diff
 from stable_world.comparison.checkpoints.dropout import active_dropout
-from stable_world.comparison.checkpoints.nested import attributes, copied, leaves
+from stable_world.comparison.checkpoints.nested import EMPTY, attributes, copied, leaves
 from stable_world.comparison.checkpoints.verify_report import VerificationError, VerifyReport
 from stable_world.errors import UsageError, whole_number
 from stable_world.files import PathLike
@@ -124,7 +124,7 @@ class _Player:
         for number, step in enumerate(self._steps):
             last = self._act(model, copy.deepcopy(step), *([last] if self._takes_last else []))
             outputs |= copied(leaves(last, f"steps[{number}]"))
-        if all(leaf is None for leaf in outputs.values()):
+        if all(leaf is None or leaf is EMPTY for leaf in outputs.values()):
             raise UsageError("act returned nothing to compare. Have it return the model's outputs.")
         return outputs
 
