@@ -54,7 +54,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--newest", required=True, help="a Python with swm 0.1.1 and Minari")
     parser.add_argument("--episodes", type=int, default=104)
-    parser.add_argument("--rounds", type=int, default=5, help="for the cheap scene")
+    parser.add_argument("--rounds", type=int, default=3, help="for the cheap scene")
     parser.add_argument("--scenes", nargs="+", default=list(SCENES), choices=SCENES)
     arguments = parser.parse_args()
     pythons = dict.fromkeys([OURS, OLD], sys.executable) | dict.fromkeys(NEWEST, arguments.newest)

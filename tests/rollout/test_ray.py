@@ -12,7 +12,7 @@ import json, os, signal, sys, time, warnings
 from pathlib import Path
 import psutil, ray
 import stable_world as sw
-from tests.toys import Walk, world_of
+from tests.toys import Walk, wait_until, world_of
 folder = Path(sys.argv[1])
 """
 
@@ -23,7 +23,7 @@ def own_ray_folder(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         monkeypatch.setenv("RAY_TMPDIR", folder)
-        monkeypatch.setenv("RAY_AUTH_MODE", "disabled")  # Or Ray leaves a token in the home folder.
+        monkeypatch.setenv("HOME", folder)  # Ray leaves a token there.
         yield
 
 
@@ -94,7 +94,7 @@ with warnings.catch_warnings(record=True) as caught:
     with world_of(make, image_shape=(16, 16), workers=2, backend="ray") as world:
         world.record_dataset(folder / "ray", 40, 0)
 assert any("A worker died" in str(each.message) for each in caught)
-assert [node["Alive"] for node in ray.nodes() if node["NodeID"] == second_id] == [False]
+wait_until(lambda: [n["Alive"] for n in ray.nodes() if n["NodeID"] == second_id] == [False])
 ray.shutdown()
 cluster.shutdown()
 """
