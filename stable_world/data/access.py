@@ -11,6 +11,7 @@ import hdf5plugin
 import numpy as np
 import zstandard
 
+from stable_world.data.chunk_index import chunk_tables
 from stable_world.data.schema import TEXT, ColumnType
 from stable_world.data.source import Source
 from stable_world.errors import DatasetError
@@ -63,7 +64,7 @@ class _DirectColumn(Column):
         self._source, self._name = source, dataset.name.lstrip("/")
         self._chunk_rows = dataset.chunks[0]
         self._fill = dataset.fillvalue
-        self._offsets, self._sizes = _chunk_places(dataset)
+        self._offsets, self._sizes = _chunk_places(source, dataset)
 
 
 class FrameColumn(_DirectColumn):
@@ -159,7 +160,7 @@ class _FilterSkippedError(Exception):
     """HDF5 stored some chunk without compressing it."""
 
 
-def _chunk_places(dataset: h5py.Dataset) -> tuple[np.ndarray, np.ndarray]:
+def _chunk_places(source: Source, dataset: h5py.Dataset) -> tuple[np.ndarray, np.ndarray]:
     """The offset and size in bytes of each chunk. A chunk that was never written has size 0."""
     chunk_rows = dataset.chunks[0]
     count = -(-len(dataset) // chunk_rows)
@@ -171,9 +172,16 @@ def _chunk_places(dataset: h5py.Dataset) -> tuple[np.ndarray, np.ndarray]:
         offsets[number], sizes[number] = offset, size
         return skipped_filters or None  # Anything but None ends the walk.
 
-    if count and dataset.id.chunk_iter(note):
+    tables = chunk_tables(source.bytes, dataset)
+    if tables is None and count and dataset.id.chunk_iter(note):
         raise _FilterSkippedError
-    return np.asarray(offsets), np.asarray(sizes)
+    places = np.asarray(offsets), np.asarray(sizes)
+    for table in tables or ():
+        if table["skipped"].any():
+            raise _FilterSkippedError
+        numbers = table["row"] // chunk_rows
+        places[0][numbers], places[1][numbers] = table["offset"], table["size"]
+    return places
 
 
 def _strided_runs(rows: np.ndarray) -> Iterator[tuple[int, int, int]]:

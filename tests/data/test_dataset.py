@@ -9,6 +9,8 @@ import torch
 from torch.utils.data import DataLoader
 
 import stable_world as sw
+from stable_world.data.chunk_index import chunk_tables
+from stable_world.data.journal import PagedFile
 from stable_world.errors import DatasetError, NotFoundError, UsageError
 from tests.toys import columns, record, run_script
 
@@ -69,6 +71,18 @@ def test_other_layouts_and_the_datasets_folder(path, cache_home, layout):
     dataset = sw.data.HDF5Dataset("theirs", 2, 2)
     assert dataset.metadata == {}
     assert_clips(dataset, stored)
+
+
+def test_our_listing_of_chunks_equals_hdf5s():
+    path = record("long", 1, steps=5000, max_episode_steps=None, image_shape=(16, 16))
+    with h5py.File(path) as file, PagedFile(path) as raw:
+        for name in ("pixels", "action", "reward"):
+            expected = []
+            file[name].id.chunk_iter(expected.append)
+            found = np.concatenate(list(chunk_tables(raw, file[name])))
+            assert found[["row", "offset", "size"]].tolist() == [
+                (each.chunk_offset[0], each.byte_offset, each.size) for each in expected
+            ]
 
 
 def test_the_methods_of_the_peers_dataset(path):
