@@ -172,9 +172,11 @@ class SamplingSolver(ABC):
         for _ in range(self.n_steps):
             for own_noise, generator in zip(noise_by_env, generators, strict=True):
                 own_noise.normal_(generator=generator)
-            candidates = self._around(mean, noise.mul_(std)).clamp_min_(low).clamp_max_(high)
+            # Refitted as drawn: clipped values would lose their spread at a bound, and stall there.
+            drawn = self._around(mean, noise.mul_(std))
+            candidates = drawn.clamp_min(low).clamp_max_(high)
             costs, best = self._costs(infos, candidates).topk(topk, largest=False)
-            elites = candidates.flatten(0, 1).index_select(0, (best + offsets).flatten())
+            elites = drawn.flatten(0, 1).index_select(0, (best + offsets).flatten())
             costs = costs[..., None]
             next_mean, next_std = self.refit(elites.view(len(envs), topk, -1), costs, std)
             # An env in which every candidate failed keeps its distribution, and draws again.
