@@ -106,15 +106,17 @@ class DatasetWriter:
         self._waiting_bytes += episode.nbytes
 
     def commit_if_due(self) -> bool:
-        """Commit the waiting episodes if they have waited long enough, or take much memory."""
+        """Commit the first episode at once, and later ones when they are old or large enough."""
         due = self._waiting_bytes > MEMORY_BUDGET or time.monotonic() >= self._next_commit
         if not (self._waiting and due):
             return False
+        began = time.monotonic()
         self.commit()
+        ended = time.monotonic()
+        self._next_commit = ended + min(MAX_COMMIT_INTERVAL, _WORK_PER_COMMIT * (ended - began))
         return True
 
     def commit(self) -> None:
-        began = time.monotonic()
         with self._transaction():
             if self._waiting:
                 self.columns.append(self._waiting)
@@ -128,8 +130,6 @@ class DatasetWriter:
                 self._file.path = self.path
             self._saved = self.columns.episodes
             self._waiting, self._waiting_bytes = [], 0
-        ended = time.monotonic()
-        self._next_commit = ended + min(MAX_COMMIT_INTERVAL, _WORK_PER_COMMIT * (ended - began))
 
     def __enter__(self) -> Self:
         return self

@@ -38,6 +38,13 @@ def run(path, episodes, **arguments):
     return record(path, episodes, extra=changing, image_shape=(16, 16), **arguments)
 
 
+@pytest.fixture
+def grouped_commits(monkeypatch):
+    """As on the slowest disk: the first episode has a commit, and all others share the last."""
+    monkeypatch.setattr("stable_world.data.writer.MAX_COMMIT_INTERVAL", 3600)
+    monkeypatch.setattr("stable_world.data.writer._WORK_PER_COMMIT", 1e12)
+
+
 def in_a_child(work):
     """Fork, and give the child's wait status."""
     if not (child := os.fork()):
@@ -86,7 +93,8 @@ def start_from(before, path):
         shutil.copy(before, path)
 
 
-@pytest.mark.parametrize(("first", "total"), [(0, 1), (3, 5)], ids=["creation", "commits"])
+@pytest.mark.usefixtures("grouped_commits")
+@pytest.mark.parametrize(("first", "total"), [(0, 2), (2, 5)], ids=["creation", "commits"])
 def test_a_kill_at_each_file_operation(tmp_path, first, total):
     whole, before = run("whole", total), first and run("before", first)
     path, counts = tmp_path / "work" / "run.h5", set()
@@ -101,7 +109,7 @@ def test_a_kill_at_each_file_operation(tmp_path, first, total):
         assert_same_data(run(path, total), whole)
         assert [each.name for each in path.parent.iterdir()] == ["run.h5"]
     assert countdown > 30
-    assert {first, total} <= counts
+    assert counts == {first, first + 1, total}
 
 
 def test_a_kill_at_each_file_operation_of_a_recovery(tmp_path):
