@@ -11,7 +11,7 @@ import numpy as np
 import zstandard
 from PIL import Image
 
-from stable_world.data.buffer import compress
+from stable_world.data.compression import compress
 from stable_world.data.merging import repack
 from stable_world.data.reader import DatasetReader
 from stable_world.errors import import_extra

@@ -1,9 +1,9 @@
 """Collects the rows of one episode into columns, compressing frames as they arrive."""
 
 import io
+import itertools
 import math
 import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -11,10 +11,10 @@ from typing import IO, Any
 import numpy as np
 import zstandard
 
+from stable_world.data.compression import Compressor, compress
 from stable_world.data.schema import (
     FRAME_SIZE,
     TEXT,
-    ZSTD_LEVEL,
     ColumnType,
     UnstorableKeyError,
     exactly,
@@ -22,44 +22,40 @@ from stable_world.data.schema import (
 from stable_world.episode import Row, is_action, is_skipped, padded_action
 
 MEMORY_BUDGET = 32 * 2**20
-_per_thread = threading.local()
-
-
-def compress(frame: np.ndarray) -> bytes:
-    """One zstd frame that states its content size, as HDF5's filter needs."""
-    if not hasattr(_per_thread, "compressor"):
-        _per_thread.compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL)
-    return _per_thread.compressor.compress(np.ascontiguousarray(frame))
 
 
 class Spool:
-    """Compressed frames, in memory up to a budget and in a temporary file past it."""
+    """Numbered compressed frames, in memory up to a budget and in a temporary file past it."""
 
     def __init__(self, budget: float = MEMORY_BUDGET) -> None:
         self._file: IO[bytes] = io.BytesIO()
         self._budget = budget
-        self.size = 0
+        self._offsets = [0]
 
-    def add(self, data: bytes) -> tuple[int, int]:
-        offset, size = self.size, len(data)
-        if offset + size > self._budget:
+    @property
+    def size(self) -> int:
+        return self._offsets[-1]
+
+    def add(self, data: bytes) -> None:
+        end = self._offsets[-1] + len(data)
+        if end > self._budget:
             assert isinstance(self._file, io.BytesIO)
             spilled = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the spool)
             spilled.write(self._file.getbuffer())
             self._file, self._budget = spilled, math.inf
         self._file.write(data)
-        self.size += size
-        return offset, size
+        self._offsets.append(end)
 
-    def get(self, offset: int, size: int) -> bytes:
-        self._file.seek(offset)
-        return self._file.read(size)
+    def get(self, number: int) -> bytes:
+        offset = self._file.seek(self._offsets[number])
+        return self._file.read(self._offsets[number + 1] - offset)
 
-    def __getstate__(self) -> bytes:
-        return self.get(0, self.size)
+    def __getstate__(self) -> tuple[bytes, list[int]]:
+        self._file.seek(0)
+        return self._file.read(), self._offsets
 
-    def __setstate__(self, data: bytes) -> None:
-        self._file, self._budget, self.size = io.BytesIO(data), math.inf, len(data)
+    def __setstate__(self, state: tuple[bytes, list[int]]) -> None:
+        self._file, self._offsets, self._budget = io.BytesIO(state[0]), state[1], math.inf
 
     def __del__(self) -> None:
         self._file.close()
@@ -72,7 +68,7 @@ class EpisodeColumn:
     kind: ColumnType
     #: The steps that have the key.
     steps: Sequence[int]
-    #: For those steps, an array of values; or for frames, each one's place in the spool and dtype.
+    #: For those steps, an array of values; or for frames, each one's spool number and dtype.
     values: Any
 
 
@@ -96,8 +92,8 @@ class Episode:
         last, data = None, b""
         for step, frame in zip(column.steps, column.values, strict=True):
             if frame is not last:
-                last = offset, size, dtype = frame
-                data = self.spool.get(offset, size)
+                last = number, dtype = frame
+                data = self.spool.get(number)
                 if dtype != kind.dtype:
                     values = np.frombuffer(zstandard.decompress(data), dtype)
                     data = compress(exactly(values, kind.dtype, key))
@@ -105,11 +101,17 @@ class Episode:
 
 
 class EpisodeBuffer:
-    """Takes an episode's rows in order. It keeps their small values, which must not change."""
+    """Takes an episode's rows in order. Their values must not change afterwards."""
 
-    def __init__(self, skip_keys: Sequence[str] = (), budget: float = MEMORY_BUDGET) -> None:
+    def __init__(
+        self,
+        skip_keys: Sequence[str] = (),
+        budget: float = MEMORY_BUDGET,
+        compressor: Compressor | None = None,
+    ) -> None:
         self._skip_keys = list(skip_keys)
-        self._spool = Spool(budget)
+        self._compressor = compressor or Compressor()
+        self._spool, self._numbers = Spool(budget), itertools.count()
         self._rows: list[Row] = []
         self._frames: dict[str, EpisodeColumn] = {}
         self._last_frames: dict[str, np.ndarray] = {}
@@ -157,6 +159,7 @@ class EpisodeBuffer:
         columns |= {key: column for key, column in self._frames.items() if self._wanted(key)}
         for key in filter(is_action, columns):
             columns[key] = self._shifted(columns[key])
+        self._compressor.flush()
         return Episode(seed, len(rows), columns, self._spool)
 
     def _wanted(self, key: str) -> bool:
@@ -171,16 +174,19 @@ class EpisodeBuffer:
         if frame is self._last_frames.get(key):
             column.values.append(column.values[-1])
         else:
-            column.values.append((*self._spool.add(compress(frame)), frame.dtype))
+            column.values.append(self._spooled(frame))
             self._last_frames[key] = frame
         column.steps.append(step)  # type: ignore[attr-defined]
+
+    def _spooled(self, frame: np.ndarray) -> tuple[int, np.dtype[Any]]:
+        self._compressor.add(frame, self._spool.add)
+        return next(self._numbers), frame.dtype
 
     def _shifted(self, actions: EpisodeColumn) -> EpisodeColumn:
         kind, steps = actions.kind, [*(step - 1 for step in actions.steps), len(self._rows) - 1]
         padding = np.full(kind.shape, padded_action(kind.dtype), kind.dtype)
         if kind.is_frame:
-            place = *self._spool.add(compress(padding)), kind.dtype
-            return EpisodeColumn(kind, steps, [*actions.values, place])
+            return EpisodeColumn(kind, steps, [*actions.values, self._spooled(padding)])
         return EpisodeColumn(kind, steps, np.concatenate([actions.values, padding[None]]))
 
 

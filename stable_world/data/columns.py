@@ -6,7 +6,8 @@ import h5py
 import numpy as np
 
 from stable_world.data import schema
-from stable_world.data.buffer import Episode, EpisodeColumn, compress
+from stable_world.data.buffer import Episode, EpisodeColumn
+from stable_world.data.compression import compress
 from stable_world.data.schema import ColumnType, UnstorableKeyError, exactly
 from stable_world.episode import PRESENT, absent_value
 
@@ -171,7 +172,7 @@ def _claim(keys: dict[str, str], name: str, key: str) -> None:
 
 def _mixed_frames(column: EpisodeColumn) -> bool:
     is_float_frame = column.kind.is_frame and column.kind.dtype.kind in "fc"
-    return is_float_frame and any(dtype != column.kind.dtype for *_, dtype in column.values)
+    return is_float_frame and any(dtype != column.kind.dtype for _, dtype in column.values)
 
 
 def _check_exact(episode: Episode, key: str, kind: ColumnType) -> None:

@@ -12,8 +12,8 @@ import numpy as np
 from stable_world.data import schema
 from stable_world.data.access import FrameColumn
 from stable_world.data.alignment import CopiedColumn
-from stable_world.data.buffer import compress
 from stable_world.data.columns import MASK_KEY
+from stable_world.data.compression import compress
 from stable_world.data.journal import TransactionalFile
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import TEXT, ColumnType

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stable_world.data.buffer import compress
+from stable_world.data.compression import compress
 from stable_world.data.reader import open_dataset
 from stable_world.data.schema import NO_SEED
 from stable_world.episode import EpisodeSpec, Row, is_action, is_view

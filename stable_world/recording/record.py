@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from stable_world.data.buffer import MEMORY_BUDGET, Episode, EpisodeBuffer
+from stable_world.data.compression import Compressor, ThreadedCompressor
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import UnstorableKeyError
 from stable_world.data.stored_spaces import encode_space
@@ -30,8 +31,8 @@ _PROBE_STEPS = 10
 
 
 class _Recorder:
-    def __init__(self, skip_keys: Sequence[str], budget: float, spec: EpisodeSpec) -> None:
-        self._buffer, self._spec = EpisodeBuffer(skip_keys, budget), spec
+    def __init__(self, make_buffer: Callable[[], EpisodeBuffer], spec: EpisodeSpec) -> None:
+        self._buffer, self._spec = make_buffer(), spec
 
     def add(self, slot: Slot) -> None:
         self._buffer.add(slot.row)
@@ -127,7 +128,9 @@ def _record(
 ) -> None:
     first = plan.run["first_episode"]
     waves = engine.waves(spec, plan.total, range(plan.done, plan.total))
-    make_sink = partial(_Recorder, skipped, MEMORY_BUDGET / engine.pool.num_envs)
+    # Workers already have a core each.
+    compressor = Compressor() if engine.workers else ThreadedCompressor()
+    make_buffer = partial(EpisodeBuffer, skipped, MEMORY_BUDGET / engine.pool.num_envs, compressor)
     began, rows_before = time.monotonic(), writer.columns.rows
 
     def show_saved() -> None:
@@ -137,7 +140,8 @@ def _record(
 
     with (
         ProgressBar("Saved", first + plan.total, engine.verbose, initial=writer.saved) as bar,
-        engine.run(policy, waves, make_sink) as results,
+        compressor,
+        engine.run(policy, waves, partial(_Recorder, make_buffer)) as results,
     ):
         for result in results:
             if result is not None and result[0] >= first + plan.done:

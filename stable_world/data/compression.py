@@ -1,0 +1,98 @@
+"""Compresses frames, at once or on a second thread while the envs step."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
+
+import numpy as np
+import zstandard
+
+from stable_world.data.schema import ZSTD_LEVEL
+
+Receiver = Callable[[bytes], object]
+# A smaller batch costs more in switching threads, and a larger one falls out of the CPU's cache.
+_BATCH_BYTES = 2 * 2**20
+_BATCHES_IN_FLIGHT = 2
+_per_thread = threading.local()
+
+
+def compress(frame: np.ndarray) -> bytes:
+    """One zstd frame that states its content size, as HDF5's filter needs."""
+    return _zstd().compress(np.ascontiguousarray(frame))
+
+
+class Compressor:
+    """Gives each frame's bytes to its receiver, in order, and by ``flush`` at the latest."""
+
+    def add(self, frame: np.ndarray, receive: Receiver) -> None:
+        receive(compress(frame))
+
+    def flush(self) -> None:
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+class ThreadedCompressor(Compressor):
+    """Frames must not change once added. Receivers are called in the thread that adds them."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "stable-world-zstd")
+        self._in_flight: deque[tuple[Future[list[bytes]], list[Receiver]]] = deque()
+        self._frames: list[np.ndarray] = []
+        self._receivers: list[Receiver] = []
+        self._bytes = 0
+
+    def add(self, frame: np.ndarray, receive: Receiver) -> None:
+        self._frames.append(frame)
+        self._receivers.append(receive)
+        self._bytes += frame.nbytes
+        if self._bytes >= _BATCH_BYTES:
+            frames, receivers = self._take_batch()
+            self._in_flight.append((self._thread.submit(_compress_all, frames), receivers))
+            if len(self._in_flight) > _BATCHES_IN_FLIGHT:
+                self._deliver_oldest()
+
+    def flush(self) -> None:
+        frames, receivers = self._take_batch()
+        rest = [compress(frame) for frame in frames]  # While the other thread finishes.
+        while self._in_flight:
+            self._deliver_oldest()
+        _deliver(rest, receivers)
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _take_batch(self) -> tuple[list[np.ndarray], list[Receiver]]:
+        batch = self._frames, self._receivers
+        self._frames, self._receivers, self._bytes = [], [], 0
+        return batch
+
+    def _deliver_oldest(self) -> None:
+        compressed, receivers = self._in_flight.popleft()
+        _deliver(compressed.result(), receivers)
+
+
+def _deliver(compressed: list[bytes], receivers: list[Receiver]) -> None:
+    for data, receive in zip(compressed, receivers, strict=True):
+        receive(data)
+
+
+def _compress_all(frames: list[np.ndarray]) -> list[bytes]:
+    # One call waits for Python's lock once, not once a frame. Builds on a shared libzstd lack it.
+    if "multi_compress_to_buffer" not in zstandard.backend_features:
+        return [compress(frame) for frame in frames]
+    parts = _zstd().multi_compress_to_buffer([np.ascontiguousarray(each) for each in frames], 0)
+    return [parts[number].tobytes() for number in range(len(frames))]
+
+
+def _zstd() -> Any:
+    if not hasattr(_per_thread, "compressor"):
+        _per_thread.compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL)
+    return _per_thread.compressor
