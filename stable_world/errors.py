@@ -56,6 +56,16 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def name_list(what: str, given: Any) -> list[str]:
+    """None, one name or several, as a list without repeats."""
+    if given is None or isinstance(given, str):
+        return [] if given is None else [given]
+    names = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{what} must be a name or a list of names, not {given!r}.")
+    return list(dict.fromkeys(names))
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that installs it."""
     try:

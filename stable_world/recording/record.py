@@ -1,6 +1,5 @@
 """``World.record_dataset``."""
 
-import dataclasses
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,26 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from stable_world.data.buffer import MEMORY_BUDGET, Episode, EpisodeBuffer
 from stable_world.data.compression import Compressor, ThreadedCompressor
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import UnstorableKeyError
 from stable_world.data.stored_spaces import encode_space
 from stable_world.data.writer import DatasetWriter
-from stable_world.episode import EpisodeSpec, Row, is_action
-from stable_world.errors import DatasetError, unknown_name, warn
+from stable_world.episode import EpisodeSpec, is_action
+from stable_world.errors import name_list, unknown_name
 from stable_world.policy.driver import describe_policy
 from stable_world.progress import ProgressBar, notify
 from stable_world.recording.plan import Plan, plan_recording
+from stable_world.recording.rerun import check_same_behaviour
 from stable_world.rollout.engine import Engine
 from stable_world.rollout.episodes import checked_count, checked_options, checked_seed
 from stable_world.settings import encode
 from stable_world.vector.slot import Slot
 
 _MODES = ("resume", "append", "overwrite")
-_PROBE_STEPS = 10
 
 
 class _Recorder:
@@ -39,20 +36,6 @@ class _Recorder:
 
     def finish(self, slot: Slot) -> tuple[int, Episode]:
         return self._spec.index, self._buffer.finish(self._spec.seed)
-
-    def discard(self) -> None:
-        pass
-
-
-class _ActionLog:
-    def __init__(self, spec: EpisodeSpec) -> None:
-        self._actions: list[Row] = []
-
-    def add(self, slot: Slot) -> None:
-        self._actions.append({key: value for key, value in slot.row.items() if is_action(key)})
-
-    def finish(self, slot: Slot) -> list[Row]:
-        return self._actions[1:]
 
     def discard(self) -> None:
         pass
@@ -71,7 +54,7 @@ def record_dataset(
     if mode not in _MODES:
         raise unknown_name("mode", mode, _MODES)
     episodes, seed, options = checked_count(episodes), checked_seed(seed), checked_options(options)
-    skipped = sorted({skip_keys} if isinstance(skip_keys, str) else set(skip_keys))
+    skipped = sorted(name_list("skip_keys", skip_keys))
     settings = _settings(engine, policy, options, skipped, episodes)
     with DatasetWriter(path, overwrite=mode == "overwrite") as writer:
         plan = plan_recording(writer.before, settings, mode, episodes, seed, engine.verbose)
@@ -80,7 +63,7 @@ def record_dataset(
             return path
         spec = _spec_maker(plan, options, writer.before)
         if plan.done and writer.before:
-            _check_same_behaviour(engine, policy, plan, spec, writer.before)
+            check_same_behaviour(engine, policy, plan, spec, writer.before)
         writer.metadata["runs"] = plan.runs
         if not path.exists():
             writer.commit()  # Keeps the seed, and shows at once whether the disk takes a file.
@@ -158,41 +141,3 @@ def _float_action_dtypes(episode: Episode) -> dict[str, str]:
     """A later run may widen the column, and a replay must give the env the dtype it had."""
     kinds = {key: column.kind for key, column in episode.columns.items() if is_action(key)}
     return {key: kind.dtype.name for key, kind in kinds.items() if kind.dtype.kind == "f"}
-
-
-def _check_same_behaviour(
-    engine: Engine,
-    policy: Any,
-    plan: Plan,
-    spec: Callable[[int], EpisodeSpec],
-    stored: DatasetReader,
-) -> None:
-    """Run the start of the first wave again: a name cannot tell one policy from another."""
-    run, size = plan.run, engine.pool.num_envs
-    count = min(run["first_wave"], size)
-    wave = [dataclasses.replace(spec(n), max_steps=_PROBE_STEPS) for n in range(count)]
-    recorded = [stored.recorded_actions(each.index)[:_PROBE_STEPS] for each in wave[: plan.done]]
-    rerun = engine.collect(policy, [wave], _ActionLog)
-    if _alike(recorded, rerun):
-        return
-    problem = f"The policy does not repeat the first actions that are stored in {stored.path}"
-    if size == run["num_envs"] and _alike(rerun, engine.collect(policy, [wave], _ActionLog)):
-        raise DatasetError(
-            f"{problem}, so it or the env has changed. Use the same ones, add to the file with "
-            "mode='append' and another seed, or use another name."
-        )
-    warn(
-        f"{problem}. It may be another policy, or draw randomness that does not follow the "
-        "episode's seed. Recording goes on, but will not equal an unbroken run."
-    )
-
-
-def _alike(expected: list[list[Row]], found: list[list[Row]]) -> bool:
-    """With a tolerance, since another machine may round a network's arithmetic differently."""
-    return all(
-        np.allclose(value, again[key], rtol=1e-3, atol=1e-3)
-        for episode, episode_again in zip(expected, found, strict=False)
-        for step, again in zip(episode, episode_again, strict=False)
-        for key, value in step.items()
-        if key in again and not isinstance(value, str)
-    )

@@ -1,7 +1,9 @@
 """Episode i depends on the seed and on i."""
 
+import os
 import random
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -94,6 +96,41 @@ def test_a_resume_with_a_policy_that_acts_otherwise_is_refused():
     record("run", 2, policy=constant(0.1))
     with pytest.raises(DatasetError, match="does not repeat"):
         record("run", 4, policy=constant(0.2))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "column"),
+    [
+        (lambda n: {"image_transform": lambda image: np.array(image) * n}, "pixels"),
+        (
+            lambda n: {
+                "pre_wrappers": [lambda e: gym.wrappers.TransformReward(e, lambda r: n * r)]
+            },
+            "reward",
+        ),
+        (
+            lambda n: {
+                "env": lambda: gym.wrappers.TransformObservation(Walk(), lambda o: n * o, None)
+            },
+            "observation",
+        ),
+    ],
+)
+def test_a_resume_with_another_function_of_the_same_name_is_refused(arguments, column):
+    record("run", 2, image_shape=(16, 16), **arguments(1))
+    with pytest.raises(DatasetError, match=f"does not repeat {column} "):
+        record("run", 4, image_shape=(16, 16), **arguments(9))
+    assert len(columns(record("run", 4, image_shape=(16, 16), **arguments(1)))["ep_len"]) == 4
+
+
+@pytest.mark.filterwarnings("error::stable_world.errors.StableWorldWarning")
+def test_a_noisy_sensor_and_a_process_id_do_not_stop_a_resume():
+    def noisy(env):
+        return gym.wrappers.TransformObservation(env, lambda o: o + os.urandom(1)[0], None)
+
+    for total, process in ((2, 100), (4, 200)):
+        path = record("run", total, extra=lambda *_, n=process: {"pid": n}, pre_wrappers=[noisy])
+    assert set(columns(path)["pid"]) == {100, 200}
 
 
 def test_a_resume_with_unseeded_randomness_warns():
