@@ -36,7 +36,7 @@ class Commands:
         parser.add_argument(
             "--quiet", dest="verbose", action="store_const", const=0, default=1, help="no progress"
         )
-        parser.set_defaults(run=run)
+        parser.set_defaults(run=run, default_of=parser.get_default)
         return parser
 
     def group(self, name: str, summary: str) -> "Commands":

@@ -76,10 +76,8 @@ def inspect(arguments: Namespace) -> Answer:
 
 def view(arguments: Namespace) -> Answer:
     """Write an offline page that plays a dataset's episodes."""
-    reader, episodes = (
-        sw.data.DatasetReader(arguments.dataset),
-        inputs.episode_numbers(arguments.episodes),
-    )
+    reader = sw.data.DatasetReader(arguments.dataset)
+    episodes = inputs.episode_numbers(arguments.episodes)
     out = arguments.out or Path(f"{reader.path.stem}.html")
     return Answer.of_path(
         sw.view_dataset(
@@ -132,7 +130,7 @@ def export(arguments: Namespace) -> Answer:
     options = {"verbose": arguments.verbose}
     if arguments.library == "lerobot":
         options |= {"fps": arguments.fps, "task": arguments.task, "video": arguments.video}
-    elif arguments.video or arguments.task:
-        raise UsageError("--video and --task are for LeRobot.")
+    else:
+        inputs.refuse_unused(arguments, ["fps", "task", "video"], "for Minari")
     convert = getattr(sw.bridges, f"export_{arguments.library}")
     return Answer.of_path(convert(arguments.dataset, arguments.target, **options))

@@ -68,6 +68,13 @@ def _add_scoring(parser: ArgumentParser) -> None:
     parser.add_argument("--budget", type=int, help="steps for a task; default: twice its offset")
 
 
+def _check_scoring(arguments: Namespace) -> None:
+    if arguments.tasks is None:
+        inputs.refuse_unused(arguments, ["dataset", "budget"], "without --tasks")
+    else:
+        inputs.refuse_unused(arguments, ["episodes", "seed"], "with --tasks")
+
+
 def _world_with_policy(arguments: Namespace) -> tuple["sw.World", Any]:
     options = inputs.json_object(arguments.options, "--options")
     policy, world = inputs.policy_of(arguments.policy), inputs.world_of(arguments.env, arguments)
@@ -130,15 +137,14 @@ def record(arguments: Namespace) -> Answer:
 def evaluate(arguments: Namespace) -> Answer:
     """Score a policy. After a kill, the same command carries on."""
     if arguments.out:
-        if arguments.out.is_dir():
-            raise UsageError(f"--out is a JSON file, and {arguments.out} is a folder.")
+        if arguments.out.is_dir() or arguments.out.suffix.lower() != ".json":
+            raise UsageError(f"--out is a file whose name ends in .json, not {arguments.out}.")
         arguments.out.parent.mkdir(parents=True, exist_ok=True)
+    _check_scoring(arguments)
     world, options = _world_with_policy(arguments)
     shared = {"success": arguments.success, "success_at": arguments.success_at, "dump_every": 10}
     with world:
         if arguments.tasks is None:
-            if arguments.dataset or arguments.budget:
-                raise UsageError("--dataset and --budget go with --tasks.")
             result = world.evaluate(
                 arguments.episodes,
                 None,
@@ -188,8 +194,11 @@ def compare(arguments: Namespace) -> Answer:
     if bool(arguments.results) == bool(arguments.env) or (arguments.env and not arguments.policies):
         raise UsageError("Give an env and its policies, or else --results and their files.")
     if arguments.results:
+        used = {*shared, "results", "fail_if_worse", "json", "verbose", "policies"}
+        inputs.refuse_unused(arguments, sorted(vars(arguments).keys() - used), "with --results")
         report = sw.compare_results(inputs.named(arguments.results), **shared)
     else:
+        _check_scoring(arguments)
         policies = {
             n: inputs.policy_of(text) for n, text in inputs.named(arguments.policies).items()
         }

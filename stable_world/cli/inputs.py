@@ -5,7 +5,7 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,14 @@ def env_arguments(text: str | None, receiver: Callable[..., Any]) -> dict[str, A
             "command's own options, such as --max-steps and --image."
         )
     return given
+
+
+def refuse_unused(arguments: argparse.Namespace, names: Iterable[str], because: str) -> None:
+    """These options would have no effect, so none may be given."""
+    given = [name for name in names if getattr(arguments, name) != arguments.default_of(name)]
+    if given:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        raise UsageError(f"Leave out {flags}, which would do nothing {because}.")
 
 
 def import_env_module(env: str) -> None:
@@ -117,8 +125,8 @@ def function_of(text: str) -> Callable[..., Any]:
 
 def named(items: Sequence[str]) -> dict[str, str]:
     """Each item is ``name=value``, or a value that is its own name."""
-    pairs = [item.rpartition("=") if "=" not in item else item.partition("=") for item in items]
-    values = {name or value: value for name, _, value in pairs}
+    parts = [item.split("=", 1) for item in items]
+    values = {each[0] or each[-1]: each[-1] for each in parts}
     if len(values) < len(items):
         raise UsageError(f"Two of {', '.join(items)} have one name. Name them as in a={items[0]}.")
     return values

@@ -39,8 +39,20 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse ends a list of positional arguments at the first option.
+    lists = [name for name in ("policies", "variants", "sources") if name in arguments]
+    if rest and (not lists or any(each.startswith("-") for each in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    for name in lists:
+        setattr(arguments, name, getattr(arguments, name) + rest)
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    arguments = _parse(argv)
     try:
         with _stdout_to_stderr(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
@@ -49,17 +61,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("interrupted", "What was saved is kept.")
         return INTERRUPTED
     except Exception as error:
-        is_mistake = isinstance(error, StableWorldError | gym.error.Error | OSError)
+        # The engine notes the episode on whatever an env or a policy raises.
+        is_bad_path = isinstance(error, OSError) and not hasattr(error, "__notes__")
+        is_mistake = is_bad_path or isinstance(error, StableWorldError | gym.error.Error)
         if is_mistake and not isinstance(error, WorkerError):
             _say("error", " ".join([str(error), *getattr(error, "__notes__", ())]))
             return MISTAKE
         traceback.print_exc()
         return CRASHED
-    text, encoding = (
-        strict_json(answer.data) if arguments.json else answer.text,
-        sys.stdout.encoding,
-    )
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    text = strict_json(answer.data) if arguments.json else answer.text
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     return 0 if answer.ok else FAILED
 
 

@@ -25,7 +25,7 @@ def chatty():
     return lambda infos: np.zeros((len(infos["id"]), 2))
 
 def broken():
-    return lambda infos: 1 / 0
+    return lambda infos: open('nothing.txt')
 
 def good():
     return example.ARGUMENTS | {"build": example.Agent}
@@ -122,7 +122,7 @@ def test_tasks_and_variations(cli):
     assert cli(f"evaluate {ROOMS} --policy expert --tasks tasks.json")["start_errors"] == [0] * 4
     found = cli(f"compare {ROOMS} expert random --tasks tasks.json --training-data run")
     assert found["unit"] == "tasks" and "warning: Leak" in cli.errors
-    found = cli(f"compare {ROOMS} a=expert b=expert:1 --episodes 2 --variations wall --out report")
+    found = cli(f"compare {ROOMS} a=expert --episodes 2 b=expert:1 --variations wall --out report")
     assert len(found["robustness"]["b"]) == 3 and Path("report/report.md").exists()
 
 
@@ -160,7 +160,13 @@ def test_failed_checks_exit_with_1(cli):
         (f'check {ROOMS} --env-args {{"speed":1}}', "speed"),
         (f"record {ROOMS} ./mine.py/run", "mine.py"),
         (f'evaluate {ROOMS} --env-args {{"max_episode_steps":5}}', "--max-steps"),
-        (f"evaluate {ROOMS} --out .", "is a folder"),
+        (f"evaluate {ROOMS} --out .", "ends in .json"),
+        (f"evaluate {ROOMS} --out run.h5", "ends in .json"),
+        (f"evaluate {ROOMS} --tasks tasks.json --episodes 5", "Leave out --episodes"),
+        (f"evaluate {ROOMS} --budget 5", "without --tasks"),
+        (f"evaluate {ROOMS} --episodes 5 expert", "unrecognized arguments: expert"),
+        ("compare --results a.json --success x --variations all", "--success, --variations"),
+        ("export minari run run-v0 --fps 5", "for Minari"),
         (f'compare {ROOMS} random --variations wall --options {{"variation":"door"}}', "['door']"),
         ("evaluate CartPole-v1 --policy expert", "has no expert"),
         (f"compare {ROOMS} expert expert", "one name"),
@@ -182,4 +188,4 @@ def test_a_mistake_is_one_line(cli, line, cause):
 
 def test_a_bug_in_a_policy_keeps_its_traceback(cli):
     cli(f"evaluate {ROOMS} --policy mine:broken", code=3)
-    assert "Traceback" in cli.errors and "ZeroDivisionError" in cli.errors
+    assert "Traceback" in cli.errors and "FileNotFoundError" in cli.errors
