@@ -44,6 +44,23 @@ def read_json(path: PathLike, what: str) -> Any:
     return parse_json(source.read_bytes(), f"{what} {source}")
 
 
+def read_stamped(path: PathLike, what: str, format: str, version: int) -> dict[str, Any]:
+    """A JSON object that the library wrote, with this ``format`` and ``version`` in it."""
+    content = read_json(path, what)
+    if not isinstance(content, dict) or content.get("format") != format:
+        raise UsageError(f"{path} is not a {what} of stable-world. Give another path.")
+    check_version(content.get("version"), version, path)
+    return content
+
+
+def check_version(found: object, readable: int, path: PathLike) -> None:
+    if str(found) != str(readable):
+        raise UsageError(
+            f"{path} has format version {found}, and this release reads version {readable}. "
+            "Upgrade stable-world."
+        )
+
+
 def parse_json(text: str | bytes, what: str) -> Any:
     def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         content: dict[str, Any] = {}

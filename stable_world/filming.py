@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stable_world.episode import EpisodeSpec
-from stable_world.errors import UsageError, unknown_name, whole_number
+from stable_world.errors import UsageError, name_list, unknown_name, whole_number
 from stable_world.files import PathLike
 from stable_world.images import stack_vertically, viewable
 from stable_world.progress import notify
@@ -77,7 +77,7 @@ def record_video(
 ) -> list[Path]:
     require_frames(engine)
     pool, max_steps = engine.pool, whole_number("max_steps", max_steps)
-    views = [viewname] if isinstance(viewname, str) else list(viewname)
+    views = name_list("viewname", viewname)
     if not views:
         raise UsageError("viewname must name at least one view, such as 'pixels'.")
     seeds = pool.seed_list(drawn_seed(engine.verbose) if seed is None else seed)

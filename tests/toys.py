@@ -50,6 +50,16 @@ class Walk(gym.Env):
         return frame
 
 
+class Payload:
+    """Creates a file if it is ever unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
 def world_of(env=Walk, policy=None, **arguments):
     world = sw.World(env, **{"num_envs": 2, "verbose": 0} | arguments)
     world.set_policy(policy or sw.policy.RandomPolicy())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stable_world import pages
-from stable_world.benchmark.experiment import FORMAT_VERSION, read_stamped
+from stable_world.benchmark.experiment import FORMAT_VERSION, read_file
 from stable_world.errors import NotFoundError
 from stable_world.files import PathLike
 
@@ -35,7 +35,7 @@ def compare(
         paths = list(results)
     if not paths:
         raise NotFoundError(f"There are no results in {results}. Run a backend first.")
-    report = StorageReport([read_stamped(path, "result") for path in paths])
+    report = StorageReport([read_file(path, "result") for path in paths])
     if out is not None:
         report.save(out)
     return report

@@ -10,25 +10,20 @@ import numpy as np
 
 from stable_world.benchmark.backends import BACKENDS, Backend, Batch
 from stable_world.errors import UsageError, unknown_name
-from stable_world.files import PathLike, read_json, write_atomically
+from stable_world.files import PathLike, read_stamped, write_atomically
 from stable_world.settings import digest
 
 FORMAT_VERSION = 1
 FILE = "experiment.json"
 
 
-def write_stamped(path: Path, kind: str, content: dict[str, Any]) -> Path:
+def write_file(path: Path, kind: str, content: dict[str, Any]) -> Path:
     stamp = {"format": f"stable_world.benchmark_{kind}", "version": FORMAT_VERSION}
     return write_atomically(path, json.dumps(stamp | content) + "\n")
 
 
-def read_stamped(path: PathLike, kind: str) -> dict[str, Any]:
-    content = read_json(path, f"benchmark {kind}")
-    if not isinstance(content, dict) or content.get("format") != f"stable_world.benchmark_{kind}":
-        raise UsageError(f"{path} is not a benchmark {kind}.")
-    if content.get("version") != FORMAT_VERSION:
-        raise UsageError(f"{path} has format version {content['version']}. Upgrade stable-world.")
-    return content
+def read_file(path: PathLike, kind: str) -> dict[str, Any]:
+    return read_stamped(path, f"benchmark {kind}", f"stable_world.benchmark_{kind}", FORMAT_VERSION)
 
 
 def fingerprints(batches: Iterable[Batch]) -> dict[str, str]:
@@ -55,7 +50,7 @@ def all_batches(plan: dict[str, Any]) -> np.ndarray:
 class Experiment:
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder).expanduser().absolute()
-        content = read_stamped(self.folder / FILE, "experiment")
+        content = read_file(self.folder / FILE, "experiment")
         self.plan, self.hashes, self.pins = content["plan"], content["hashes"], content["pins"]
         if edited := [key for key in self.hashes if self.hashes[key] != digest(self.plan.get(key))]:
             raise UsageError(

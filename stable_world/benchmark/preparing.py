@@ -39,7 +39,7 @@ def prepare(definition: Definition | PathLike, folder: PathLike, *, verbose: int
         raise
     hashes = {key: digest(value) for key, value in plan.items()}
     content = {"dataset": source.path.name, "hashes": hashes, "pins": pins, "plan": plan}
-    return experiment.write_stamped(target / experiment.FILE, "experiment", content)
+    return experiment.write_file(target / experiment.FILE, "experiment", content)
 
 
 def _resolve(asked: Definition, source: DatasetReader) -> dict[str, Any]:

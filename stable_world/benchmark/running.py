@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from stable_world.benchmark import stages
-from stable_world.benchmark.experiment import Experiment, write_stamped
+from stable_world.benchmark.experiment import Experiment, write_file
 from stable_world.errors import StableWorldError, WorkerError, whole_number
 from stable_world.files import PathLike
 from stable_world.progress import ProgressBar
@@ -70,7 +70,7 @@ def run(
         | {"platform": platform.platform(), "cores": os.cpu_count()},
         "uncontrolled": UNCONTROLLED,
     }
-    return write_stamped(experiment.folder / "results" / f"{backend}.json", "result", result)
+    return write_file(experiment.folder / "results" / f"{backend}.json", "result", result)
 
 
 def _in_a_new_process(function: Callable[..., Any], *arguments: Any) -> Any:

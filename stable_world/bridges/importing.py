@@ -21,8 +21,8 @@ def import_episodes(
     """``source`` tells this dataset from others, and has its number of ``episodes``."""
     if not source["episodes"]:
         raise DatasetError(f"{source['name']} has no episodes.")
-    about = {"imported_from": source}
-    with EpisodeWriter(target, cache_dir, overwrite=overwrite, about=about) as writer:
+    with EpisodeWriter(target, cache_dir, overwrite=overwrite) as writer:
+        writer.origin = {"imported_from": source}
         if any(run.get("imported_from") != source for run in writer.runs):
             raise DatasetError(f"{writer.path} holds other data. Use another name, or overwrite.")
         with ProgressBar("Imported", source["episodes"], verbose, initial=writer.episodes) as bar:

@@ -148,7 +148,7 @@ def import_lerobot(
 
     def write(writer: EpisodeWriter, episode: int) -> None:
         first, stop = (meta.episodes[episode][f"dataset_{end}_index"] for end in ("from", "to"))
-        writer.about |= {"fps": meta.fps, "robot": meta.robot_type}
+        writer.origin |= {"fps": meta.fps, "robot": meta.robot_type}
         for start in range(first, stop, _DECODED_AT_ONCE):
             columns = block(episode, start, min(start + _DECODED_AT_ONCE, stop))
             seed = int(columns.pop("seed", [-1])[0])

@@ -131,7 +131,7 @@ def import_minari(
 
     def write(writer: EpisodeWriter, number: int) -> None:
         run = runs[bisect.bisect_right(runs, number, key=lambda run: run["first_episode"]) - 1]
-        writer.about = about | how_made(run) | {"imported_from": identity}
+        writer.origin = about | how_made(run) | {"imported_from": identity}
         seed = next(iter(data.storage.get_episode_metadata([number]))).get("seed")
         # Minari draws unsigned seeds, and the seed column is signed.
         fits = seed is not None and seed < 2**63

@@ -10,7 +10,7 @@ from stable_world.checks.columns import ColumnScan
 from stable_world.checks.findings import CheckReport, Finding
 from stable_world.checks.replay import check_replay
 from stable_world.data.reader import DatasetReader, open_dataset
-from stable_world.errors import DatasetError, UsageError, whole_number
+from stable_world.errors import DatasetError, UsageError, name_list, whole_number
 from stable_world.vector.setup import EnvSetup
 from stable_world.world import World
 
@@ -34,7 +34,7 @@ def check_dataset(
         skip_keys: Columns to leave out.
     """
     replay = whole_number("replay", replay, 0)
-    skip_keys = [skip_keys] if isinstance(skip_keys, str) else list(skip_keys)
+    skip_keys = name_list("skip_keys", skip_keys)
     if env_kwargs and (env is None or isinstance(env, World)):
         raise UsageError(f"{', '.join(env_kwargs)} would go to the env: give its id or function.")
     if isinstance(env, World):

@@ -11,7 +11,7 @@ from stable_world.checks.contents import check_frames, check_values
 from stable_world.checks.findings import CheckReport, Finding, crash
 from stable_world.checks.trials import Trace, Trials
 from stable_world.episode import EpisodeSpec
-from stable_world.errors import MissingDependencyError, whole_number
+from stable_world.errors import MissingDependencyError, name_list, whole_number
 from stable_world.images import Shape
 from stable_world.rollout.episodes import checked_options
 from stable_world.seeding import preserved_global_generators
@@ -44,7 +44,7 @@ def check_env(
     options = checked_options(options)
     specs = [EpisodeSpec(n, seed + n, options) for n in range(whole_number("episodes", episodes))]
     setup = EnvSetup(env_name, env_kwargs, steps, image_shape, pre_wrappers=tuple(pre_wrappers))
-    trials = Trials(setup, [skip_keys] if isinstance(skip_keys, str) else list(skip_keys))
+    trials = Trials(setup, name_list("skip_keys", skip_keys))
     with preserved_global_generators():
         findings = list(_findings(trials, specs))
     return CheckReport(env_name if isinstance(env_name, str) else name_of(env_name), findings)

@@ -47,7 +47,8 @@ class CheckReport:
         return self.ok
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": FORMAT_VERSION, "ok": self.ok, **asdict(self)}
+        head = {"format": "stable_world.check", "version": FORMAT_VERSION}
+        return head | {"ok": self.ok} | asdict(self)
 
     def __repr__(self) -> str:
         width = max(len(each.check) for each in self.findings)

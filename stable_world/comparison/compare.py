@@ -62,11 +62,8 @@ def compare(
         videos: How many episodes on which the policies disagree to film, if there are frames.
     """
     pairing.check_names("policies", policies)
-    engine, rule, videos = (
-        world.begin_job(),
-        SuccessRule(success, success_at),
-        whole_number("videos", videos, 0),
-    )
+    engine, rule = world.begin_job(), SuccessRule(success, success_at)
+    videos = whole_number("videos", videos, 0)
     for policy in policies.values():
         PolicyDriver(policy, engine.pool)  # Refuses a bad one before any other has run.
     training = pairing.open_training_data(training_data)
@@ -125,9 +122,10 @@ def compare_results(
         if not isinstance(result, EvalResult | str | os.PathLike):
             raise UsageError(f"{name!r} must be an EvalResult or its file, not {result!r}.")
         loaded[name] = result if isinstance(result, EvalResult) else load_result(result)
-    pairing.check_same_episodes(loaded)
+    unchecked = pairing.check_same_episodes(loaded)
     training = pairing.open_training_data(training_data)
     notes = [
+        *unchecked,
         *pairing.start_warnings(loaded, {}),
         *pairing.leak_warnings(next(iter(loaded.values())), training, None),
     ]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stable_world import spaces
-from stable_world.errors import UsageError
+from stable_world.errors import UsageError, name_list
 from stable_world.vector.pool import EnvPool
 
 Options = Mapping[str, Any] | None
@@ -21,7 +21,8 @@ def plan_conditions(
         raise UsageError("variations needs an env with a variation_space, and this one has none.")
     known, env = spaces.factors(pool.single_variation_space), pool.envs[0].unwrapped
     given = dict(options or {})
-    sampled = [*spaces.expand_names(known, given.get("variation") or ()), *_listed(keep)]
+    sampled = spaces.expand_names(known, given.get("variation") or ())
+    sampled += name_list("keep_variations", keep)
     if keep:
         options = given | {"variation": sampled}
     elif keep is None and "variation" not in given:
@@ -29,7 +30,7 @@ def plan_conditions(
         sampled = list(getattr(sys.modules.get(type(env).__module__), "DEFAULT_VARIATIONS", ()))
     pinned = spaces.dotted(given.get("variation_values") or {})
     fixed = spaces.expand_names(known, [*sampled, *getattr(env, "default_variations", ()), *pinned])
-    asked = _listed(variations)
+    asked = name_list("variations", variations)
     factors = [name for name in spaces.expand_names(known, asked) if name not in fixed]
     if (taken := [name for name in asked if name in fixed]) or (asked and not factors):
         raise UsageError(
@@ -37,7 +38,3 @@ def plan_conditions(
             "would change nothing. Name other variations, or change the options."
         )
     return options, {name: given | {"variation": [*sampled, name]} for name in factors}
-
-
-def _listed(names: Any) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())

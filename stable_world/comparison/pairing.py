@@ -24,14 +24,26 @@ def check_names(what: str, named: Any) -> None:
             raise UsageError(f"The names in {what} must be text, not {name!r}.")
 
 
-def check_same_episodes(results: Results) -> None:
+def check_same_episodes(results: Results) -> list[str]:
+    """Refuse results of other episodes. Returns a warning for each that cannot be fully checked."""
     (first, reference), *others = results.items()
+    notes = []
     for name, result in others:
-        if found := differences(_episode_settings(reference), _episode_settings(result)):
+        found = differences(_episode_settings(reference), _episode_settings(result))
+        in_code = differences(_code(reference), _code(result))
+        if in_code and _python(reference) != _python(result):
+            notes.append(
+                f"{first!r} and {name!r} ran on other versions of Python, so the functions that "
+                "make the env or judge success could not be compared. Check that they are the same."
+            )
+        else:
+            found += in_code
+        if found:
             raise UsageError(
                 f"{first!r} and {name!r} are not results of the same episodes: {'; '.join(found)}. "
                 "Evaluate both with the same env, options, seed, step limit and success rule."
             )
+    return notes
 
 
 def _episode_settings(result: EvalResult) -> dict[str, Any]:
@@ -41,8 +53,18 @@ def _episode_settings(result: EvalResult) -> dict[str, Any]:
         "episodes": result["episode_count"],
         "seeds": np.asarray(result["seeds"]).tolist(),
         "success rule": result["success_rule"],
-        "success function": settings.get("success", {}).get("code"),
     }
+
+
+def _code(result: EvalResult) -> dict[str, Any]:
+    return {
+        "the code of the success function": result.settings.get("success", {}).get("code"),
+        "the code of the env's factory and wrappers": result.settings.get("env_code"),
+    }
+
+
+def _python(result: EvalResult) -> list[str]:
+    return result.settings.get("versions", {}).get("python", "").split(".")[:2]
 
 
 def start_warnings(baseline: Results, conditions: Mapping[str, Results]) -> Iterator[str]:

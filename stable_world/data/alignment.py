@@ -9,7 +9,7 @@ from stable_world.data.lineage import EPISODE_SETTINGS, file_differences, only
 from stable_world.data.schema import OWN_COLUMNS, TEXT, ColumnType
 from stable_world.data.selection import Selection
 from stable_world.episode import PRESENT, is_view
-from stable_world.errors import DatasetError, UsageError, unknown_name
+from stable_world.errors import DatasetError, UsageError, name_list, unknown_name
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _described(kind: ColumnType) -> str:
 def _matching(keys: dict[str, str], wanted: Iterable[str]) -> set[str]:
     """As in ``record_dataset``, a key also stands for those nested in it."""
     found: set[str] = set()
-    for given in [wanted] if isinstance(wanted, str) else wanted:
+    for given in name_list("Each of columns and skip_keys", wanted):
         names = {
             name
             for name, key in keys.items()

@@ -13,7 +13,7 @@ from stable_world.data.normalization import STD_FLOOR, ColumnStats, Normalizer, 
 from stable_world.data.reader import CACHE_BUDGET, DatasetReader, split_episodes
 from stable_world.data.schema import TEXT
 from stable_world.episode import is_action
-from stable_world.errors import UsageError, whole_number
+from stable_world.errors import UsageError, name_list, whole_number
 from stable_world.files import PathLike
 
 Sample = dict[str, Any]
@@ -49,11 +49,11 @@ class HDF5Dataset(torch.utils.data.Dataset[Sample]):
         self.reader = DatasetReader(name, cache_dir)
         self.h5_path = self.reader.path
         self._select(np.arange(len(self.reader.lengths)))
-        self._keys = _names(keys_to_load or self.reader.kinds)
+        self._keys = name_list("keys_to_load", keys_to_load or self.reader.kinds)
         for target, source in (keys_to_merge or {}).items():
             self.merge_col(source, target)
         self.reader.prepare(self._keys, CACHE_BUDGET)
-        for key in _names(keys_to_cache or ()):
+        for key in name_list("keys_to_cache", keys_to_cache):
             self.reader.cache(key)
 
     @property
@@ -79,7 +79,10 @@ class HDF5Dataset(torch.utils.data.Dataset[Sample]):
         return self._clips(self._first_rows(indices), self.span, self.num_steps)
 
     def load_episode(self, episode_idx: int) -> Sample:
-        """A whole episode: every ``frameskip``-th row, and every action."""
+        """A whole episode: every ``frameskip``-th row, and every action.
+
+        Episodes count from 0 in a split too, as ``lengths`` does. Tasks use the file's numbers.
+        """
         rows = self._episode_rows(episode_idx)
         return dict(self._clips(rows[:1], len(rows), None)[0])
 
@@ -125,7 +128,7 @@ class HDF5Dataset(torch.utils.data.Dataset[Sample]):
         parts = [reader.take(name, np.arange(reader.rows)) for name in names]
         merged = np.concatenate([part[:, None] if part.ndim == 1 else part for part in parts], dim)
         self.reader = reader.with_column(target, merged)
-        self._keys = _names([*self._keys, target])
+        self._keys = list(dict.fromkeys([*self._keys, target]))
 
     def split(self, fraction: float, seed: int = 0) -> tuple["HDF5Dataset", "HDF5Dataset"]:
         """Two datasets that share no episode: ``fraction`` of the episodes, and the rest."""
@@ -139,13 +142,18 @@ class HDF5Dataset(torch.utils.data.Dataset[Sample]):
     def stats(self, cols: Iterable[str], std_floor: float = STD_FLOOR) -> dict[str, ColumnStats]:
         """Mean, floored deviation and range of each column, without padded or absent values."""
         rows = self._file_rows()
-        return {col: column_stats(self.reader, col, rows, std_floor) for col in _names(cols)}
+        names = name_list("cols", cols)
+        return {col: column_stats(self.reader, col, rows, std_floor) for col in names}
 
     def normalizer(
         self, cols: Iterable[str], std_floor: float = STD_FLOOR
     ) -> dict[str, Normalizer]:
         """A normalizer for each column. The dict can be a policy's ``process``."""
-        return {col: Normalizer(s.mean, s.std) for col, s in self.stats(cols, std_floor).items()}
+        normalizers = {}
+        for col, stats in self.stats(cols, std_floor).items():
+            shape = (1, 1, -1) if self.reader.kinds[col].is_image else stats.mean.shape
+            normalizers[col] = Normalizer(stats.mean.reshape(shape), stats.std.reshape(shape))
+        return normalizers
 
     def _select(self, episodes: np.ndarray) -> None:
         #: The file's numbers of this dataset's episodes. A split has only some.
@@ -178,11 +186,12 @@ class HDF5Dataset(torch.utils.data.Dataset[Sample]):
         return [_gather_actions(self.transform(dict(c)), (steps,)) for c in ClipBatch(batch)]
 
     def _read(self, key: str, rows: np.ndarray) -> Any:
-        if self.reader.kinds[key].dtype == TEXT:
+        kind = self.reader.kinds[key]
+        if kind.dtype == TEXT:
             return self.reader.take(key, rows[:, 0]).tolist()
         values = self.reader.take(key, rows if is_action(key) else rows[:, :: self.frameskip])
         tensor = torch.from_numpy(values)
-        is_image = values.ndim == 5 and values.shape[-1] in (1, 3) and not is_action(key)
+        is_image = kind.is_image and kind.shape[-1] in (1, 3) and not is_action(key)
         return tensor.permute(0, 1, 4, 2, 3) if is_image else tensor
 
 
@@ -192,10 +201,6 @@ def _gather_actions(sample: Sample, leading: tuple[int | None, ...]) -> Sample:
             if is_action(str(key)) and hasattr(value, "reshape"):
                 sample[key] = value.reshape(*leading, -1)
     return sample
-
-
-def _names(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
 def _in_range(what: str, numbers: Any, total: int) -> np.ndarray:

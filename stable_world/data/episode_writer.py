@@ -10,7 +10,7 @@ from stable_world.data.lineage import Run, how_made
 from stable_world.data.paths import dataset_path
 from stable_world.data.writer import DatasetWriter
 from stable_world.episode import Row, is_action, padded_action
-from stable_world.errors import UsageError, warn, whole_number
+from stable_world.errors import UsageError, name_list, warn, whole_number
 from stable_world.files import PathLike
 from stable_world.settings import encode
 from stable_world.values import flatten_into
@@ -24,7 +24,8 @@ class EpisodeWriter:
 
     An episode is saved, and survives a kill, once ``add_episode`` or ``end_episode`` returns. Each
     step holds an observation and the ``action`` taken from it, so the last step needs none.
-    ``about`` is stored with the episodes, in ``metadata["runs"]``, and may be changed between them.
+    ``about`` is stored with the episodes, as ``metadata["runs"][i]["about"]``, and may be changed
+    between them.
     """
 
     _steps: int
@@ -40,6 +41,8 @@ class EpisodeWriter:
     ) -> None:
         self.path = dataset_path(name, cache_dir)
         self.about = dict(about or {})
+        #: An importer's entries for the run, which the library itself reads.
+        self.origin: Run = {}
         self._writer = DatasetWriter(self.path, overwrite=overwrite)
         self.discard_episode()
 
@@ -87,13 +90,13 @@ class EpisodeWriter:
             raise UsageError("The episode has no steps.")
         seed = None if seed is None else whole_number("seed", seed, 0)
         real = {FINAL + key: v for key, v in self._actions.items() if not _is_padding(v)}
-        about = how_made(encode(self.about))
-        self._buffer.skip(skip_keys)
+        made = how_made(encode(self.origin | ({"about": self.about} if self.about else {})))
+        self._buffer.skip(name_list("skip_keys", skip_keys))
         self._buffer.add_to_last(real)
         self._writer.add(self._buffer.finish(seed))
         self.discard_episode()
-        if not self.runs or "seed" in self.runs[-1] or how_made(self.runs[-1]) != about:
-            self.runs.append({"first_episode": self.episodes, "episodes": 0, **about})
+        if not self.runs or "seed" in self.runs[-1] or how_made(self.runs[-1]) != made:
+            self.runs.append({"first_episode": self.episodes, "episodes": 0, **made})
         self.runs[-1]["episodes"] += 1
         self._writer.commit()
         return self.episodes - 1

@@ -20,13 +20,18 @@ def only(keys: Iterable[str], settings: Run) -> Run:
     return {key: settings.get(key) for key in keys}
 
 
+def built_in_id(run: Run) -> str | None:
+    """The id of a run's env, if it is one of ours. A file may choose no other code."""
+    env_id = str((run.get("env") or {}).get("id"))
+    return env_id if env_id.startswith("sw/") and env_id in gym.registry else None
+
+
 def built_in_env(run: Run) -> tuple[str, dict[str, Any]] | None:
-    """A run's env id and arguments, if it is one of ours. A file may choose no other code."""
-    env = run.get("env") or {}
-    env_id, as_registered = str(env.get("id")), not env.get("wrappers") and "factory" not in env
-    if env_id.startswith("sw/") and env_id in gym.registry and as_registered:
-        return env_id, decode(env.get("arguments", {}))
-    return None
+    """That id and the env's arguments, if they are all that it takes to make the env again."""
+    env_id = built_in_id(run)
+    if env_id is None or run["env"].get("wrappers") or "factory" in run["env"]:
+        return None
+    return env_id, decode(run["env"].get("arguments", {}))
 
 
 def file_differences(stored: Run, given: Run) -> list[str]:

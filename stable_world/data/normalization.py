@@ -26,7 +26,8 @@ class ColumnStats:
 class Normalizer:
     """Maps values to zero mean and unit deviation, and back. Takes arrays and tensors.
 
-    The last axis may hold several rows end to end, as a clip's ``action`` does.
+    The last axis may hold several rows end to end, as a clip's ``action`` does. Statistics of the
+    shape ``(1, 1, channels)`` are those of images, which may be HWC or CHW.
     """
 
     def __init__(self, mean: Any, std: Any) -> None:
@@ -49,7 +50,12 @@ class Normalizer:
         is_tensor = hasattr(values, "new_tensor")
         values = values.float() if is_tensor else np.asarray(values, np.float32)
         mean, std, shape = self.mean, self.std, tuple(values.shape)
-        if mean.ndim and shape[-mean.ndim :] != mean.shape:
+        if mean.ndim == 3 and mean.shape[:2] == (1, 1):
+            if shape[-1:] != (mean.size,) and shape[-3:-2] == (mean.size,):
+                mean, std = mean.T, std.T
+            elif shape[-1:] != (mean.size,):
+                raise UsageError(f"Values of shape {shape} are no images of {mean.size} channels.")
+        elif mean.ndim and shape[-mean.ndim :] != mean.shape:
             if not shape or shape[-1] % mean.size:
                 raise UsageError(f"Values of shape {shape} do not end in rows of {mean.shape}.")
             mean, std = (np.tile(part.ravel(), shape[-1] // part.size) for part in (mean, std))
@@ -72,8 +78,7 @@ def column_stats(
     if is_action(name):
         rows = rows[~np.isin(rows, reader.offsets + reader.lengths - 1)]
     rows = rows[reader.present(name, rows)]
-    is_image = len(kind.shape) == 3 and kind.shape[2] in (1, 3, 4)
-    shape = kind.shape[2:] if is_image else kind.shape
+    shape = kind.shape[2:] if kind.is_image else kind.shape
     count, mean, squares = np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape)
     low, high = np.full(shape, np.inf), np.full(shape, -np.inf)
     for _, block in reader.blocks(name, rows):

@@ -58,6 +58,12 @@ class ColumnType:
         return self.dtype != TEXT and math.prod(self.shape) >= FRAME_SIZE
 
     @property
+    def is_image(self) -> bool:
+        """HWC, and uint8 or too large to be a few points or matrices."""
+        has_channels = len(self.shape) == 3 and self.shape[2] in (1, 3, 4)
+        return has_channels and (self.dtype == np.uint8 or min(self.shape[:2]) >= 16)
+
+    @property
     def row_bytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape)
 

@@ -10,7 +10,7 @@ import numpy as np
 from stable_world.data.paths import get_cache_dir
 from stable_world.errors import UsageError, warn
 from stable_world.evaluation.scoring import Outcome
-from stable_world.files import PathLike, read_json, write_atomically
+from stable_world.files import PathLike, read_stamped, write_atomically
 from stable_world.settings import decode, differences, digest, encode
 
 FORMAT_VERSION = 1
@@ -31,14 +31,7 @@ class Checkpoint:
         """The first seed and the outcomes that were saved with these settings, if any were."""
         if not self.path.exists():
             return None, []
-        content = read_json(self.path, "checkpoint")
-        if not isinstance(content, dict) or content.get("format") != _FORMAT:
-            raise UsageError(f"{self.path} is not a checkpoint. Give another checkpoint_path.")
-        if content.get("version") != FORMAT_VERSION:
-            raise UsageError(
-                f"{self.path} has format version {content.get('version')}. Upgrade stable-world, "
-                "or give another checkpoint_path."
-            )
+        content = read_stamped(self.path, "checkpoint", _FORMAT, FORMAT_VERSION)
         try:
             differing = differences(content["settings"], self._settings)
             outcomes = [Outcome(**each) for each in decode(content["outcomes"], strict=False)]

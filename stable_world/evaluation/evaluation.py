@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stable_world.episode import EpisodeSpec
-from stable_world.errors import UsageError, warn, whole_number
+from stable_world.errors import UsageError, name_list, warn, whole_number
 from stable_world.evaluation.checkpoint import Checkpoint
 from stable_world.evaluation.episode_sets import EpisodeSet
 from stable_world.evaluation.films import film_for
@@ -42,7 +42,7 @@ class Evaluation:
         video_path: PathLike | None = None,
     ) -> None:
         self._engine, self._policy, self._episodes = engine, policy, episodes
-        self._keys = [eval_keys] if isinstance(eval_keys, str) else list(eval_keys or ())
+        self._keys = name_list("eval_keys", eval_keys)
         if clashing := set(self._keys) & set(RESERVED_KEYS):
             raise UsageError(f"A result has its own {sorted(clashing)}. Rename it in a wrapper.")
         self._videos = None if video_path is None else Path(video_path).expanduser()
@@ -107,6 +107,8 @@ class Evaluation:
         settings = self._settings | {"episodes": len(outcomes), "versions": package_versions()}
         settings |= {"seed": None if "tasks" in settings else self._seed}
         settings["num_envs"] = self._engine.pool.num_envs
+        if code := self._engine.pool.setup.code_digests():
+            settings["env_code"] = code
         signal = signal or deciding_signal(outcomes, rule)
         return EvalResult.from_outcomes(outcomes, rule, signal, self._keys, settings)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from stable_world.errors import UsageError
 from stable_world.evaluation.scoring import Outcome, SuccessRule, successes_by
-from stable_world.files import PathLike, read_json, write_atomically
+from stable_world.files import PathLike, read_stamped, write_atomically
 from stable_world.settings import decode, encode
 from stable_world.stats import wilson_interval
 from stable_world.values import stack
@@ -132,14 +132,7 @@ class EvalResult(dict[str, Any]):
 
 def load_result(path: PathLike) -> EvalResult:
     """Read a result that ``EvalResult.save`` wrote."""
-    content = read_json(path, "result")
-    if not isinstance(content, dict) or content.get("format") != _FORMAT:
-        raise UsageError(f"{path} is not a result that EvalResult.save wrote.")
-    if content.get("version") != FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has format version {content.get('version')}, and this release reads version "
-            f"{FORMAT_VERSION}. Upgrade stable-world."
-        )
+    content = read_stamped(path, "result", _FORMAT, FORMAT_VERSION)
     try:
         values = decode(content["result"], strict=False)
         values["success_ci"] = tuple(values["success_ci"])

@@ -1,11 +1,8 @@
 """Success rules, and the sink that turns an episode into its outcome."""
 
 import difflib
-import functools
 import hashlib
-import inspect
-import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +11,8 @@ import numpy as np
 from stable_world.episode import EpisodeSpec, Row, is_action
 from stable_world.errors import UsageError, unknown_name
 from stable_world.evaluation.films import EpisodeFilm
-from stable_world.settings import digest, encode, name_of
+from stable_world.fingerprints import code_digest
+from stable_world.settings import encode, name_of
 from stable_world.values import to_array
 from stable_world.vector.slot import Slot
 
@@ -48,7 +46,7 @@ class SuccessRule:
 
     def settings(self) -> dict[str, Any]:
         described = {"rule": None if self.test is None else self.names[0], "at": self.at}
-        return described | ({"code": _code_digest(self.test)} if callable(self.test) else {})
+        return described | ({"code": code_digest(self.test)} if callable(self.test) else {})
 
 
 @dataclass
@@ -175,31 +173,3 @@ def _start_digest(slot: Slot) -> str:
     parts = [row["state"] if "state" in row else encode(slot.observation)]
     parts += [row["goal_state"]] if "goal_state" in row else []
     return hashlib.sha256(b"".join(map(_bytes, parts))).hexdigest()[:16]
-
-
-def _code_digest(function: Any) -> str:
-    """Tells apart two functions of one name, such as two lambdas."""
-    if isinstance(function, functools.partial):
-        return digest([_code_digest(function.func), encode(function)])
-    if not inspect.isfunction(function):  # A method, or an object that can be called.
-        return digest(
-            encode(_plain(getattr(getattr(function, "__self__", function), "__dict__", {})))
-        )
-    code = _code_parts(function.__code__, function.__globals__)
-    closed = _plain(inspect.getclosurevars(function).nonlocals)
-    return digest(encode([code, closed, function.__defaults__, function.__kwdefaults__]))
-
-
-def _code_parts(code: types.CodeType, namespace: Mapping[str, Any]) -> list[Any]:
-    constants = [
-        _code_parts(each, namespace) if isinstance(each, types.CodeType) else each
-        for each in code.co_consts
-    ]
-    used = _plain({name: namespace.get(name) for name in code.co_names})
-    return [code.co_code.hex(), code.co_names, constants, used]
-
-
-def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The thresholds and targets among these. A list or dict may be a log that the rule fills."""
-    kinds = int | float | str | tuple | np.number | np.ndarray
-    return {name: value for name, value in values.items() if isinstance(value, kinds)}

@@ -50,7 +50,13 @@ class DatasetStart:
 
     def restore(self, slot: Slot, spec: EpisodeSpec) -> dict[str, Any]:
         env: Any = slot.env.unwrapped
+        takes_goal_row = hasattr(env, "set_goal_row") and not any(c.sets_goal for c in self.calls)
+        earlier: list[Row] = []
         if self.method == "replay":
+            if takes_goal_row and self.step and slot.history.span > 1:
+                # Observations may hold the goal. Only this pass has it early: it might move things.
+                self._replay(slot, spec, goal_from=max(0, self.step - slot.history.span + 1))
+                earlier = list(slot.history.rows)[:-1]
             error, share, key = self._replay(slot, spec)
         else:
             error, share, key = self._try_callables(slot, spec)
@@ -60,18 +66,27 @@ class DatasetStart:
         if self.method == "callables":
             own = slot.row | slot.render_again()
             slot.rewrite_history([self._over(own, row) for row in self.history])
-        if hasattr(env, "set_goal_row") and not any(call.sets_goal for call in self.calls):
-            observed = env.set_goal_row(self.goal_row)
-            if observed is not None:
-                observation, info = observed
-                slot.observe_again(_through_wrappers(slot.env, observation), info)
+        if takes_goal_row:
+            self._give_goal(slot)
+        if earlier:
+            slot.rewrite_history([*(row | {"terminated": False} for row in earlier), slot.row])
         slot.pin(self.goal_infos, self.goal_frames)
         place = {"episode": self.episode, "step": self.step, "method": self.method}
         return place | {"error": error, "key": key, "off": bool(share > TOLERANCE[self.method])}
 
-    def _replay(self, slot: Slot, spec: EpisodeSpec) -> tuple[float, float, str]:
+    def _give_goal(self, slot: Slot) -> None:
+        env: Any = slot.env.unwrapped
+        if (observed := env.set_goal_row(self.goal_row)) is not None:
+            observation, info = observed
+            slot.observe_again(_through_wrappers(slot.env, observation), info)
+
+    def _replay(
+        self, slot: Slot, spec: EpisodeSpec, goal_from: int | None = None
+    ) -> tuple[float, float, str]:
         slot.reset(spec)
         for step, action in enumerate(self.actions[: self.step], 1):
+            if step - 1 == goal_from:
+                self._give_goal(slot)
             seen_by_policy = step > self.step - slot.history.span
             slot.advance(action_from_row(slot.env.action_space, action), render=seen_by_policy)
         found = distance(slot.row, self.history[-1])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stable_world.data.compression import compress
+from stable_world.data.lineage import only
 from stable_world.data.reader import open_dataset
 from stable_world.data.schema import NO_SEED
 from stable_world.episode import EpisodeSpec, Row, is_action, is_view
@@ -16,7 +17,7 @@ from stable_world.evaluation.tasks import Tasks
 from stable_world.images import is_image, resize, viewable
 from stable_world.rollout.engine import Engine
 from stable_world.seeding import derive_seed
-from stable_world.settings import decode, encode
+from stable_world.settings import decode, differences, encode
 from stable_world.vector.wrappers import transformed
 
 _VARIATION = "variation."
@@ -42,6 +43,7 @@ class TaskLoader:
         self._method = "callables" if sets_start else "replay"
         if self._method == "replay":
             self._check_replayable(engine.settings()["env"]["id"])
+        self._warn_of_transformed_frames()
         # Tells apart tasks with one seed and start, so that they get other ids and other noise.
         self._repeats = []
         seen: dict[tuple[int, int], int] = {}
@@ -160,6 +162,20 @@ class TaskLoader:
             if recorded_on != env_id:
                 warn(f"{reader.path} was recorded on {recorded_on}, and is replayed on {env_id}.")
                 break
+
+    def _warn_of_transformed_frames(self) -> None:
+        setup, runs = self._setup, map(self._reader.run_of, set(self._tasks.episodes_idx))
+        views = [run["view"] for run in runs if (run.get("view") or {}).get("image_transform")]
+        own = encode({"image_shape": setup.image_shape, "image_transform": setup.image_transform})
+        unlike = [phrase for view in views for phrase in differences(only(own, view), own)]
+        if views and setup.goal_conditioned and setup.goal_transform is not setup.image_transform:
+            unlike.append("goal_transform is not the image_transform")
+        if unlike and self._view and setup.image_shape:
+            warn(
+                f"The frames in {self._reader.path} went through an image_transform, so goals are "
+                f"shown as stored, unlike this World's: {'; '.join(dict.fromkeys(unlike))}. Record "
+                "without transforms."
+            )
 
     def _options(self, episode: int, row: Row) -> Any:
         run = self._reader.run_of(episode)

@@ -10,10 +10,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from stable_world.data.lineage import built_in_id
 from stable_world.data.reader import DatasetReader, open_dataset
 from stable_world.episode import Row
 from stable_world.errors import UsageError, unknown_name, whole_number
-from stable_world.files import PathLike, read_json, write_atomically
+from stable_world.files import PathLike, check_version, read_json, write_atomically
 from stable_world.seeding import stream
 
 FORMAT_VERSION = 1
@@ -80,11 +81,7 @@ class Tasks:
         content = read_json(path, "task list")
         if not isinstance(content, dict):
             raise UsageError(f"The task list {path} must be a JSON object with {_REQUIRED}.")
-        if (version := content.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise UsageError(
-                f"{path} has format version {version!r}, and this release reads version "
-                f"{FORMAT_VERSION}. Upgrade stable-world."
-            )
+        check_version(content.pop("version", FORMAT_VERSION), FORMAT_VERSION, path)
         for key in content.keys() - {*_REQUIRED, "dataset"}:
             raise unknown_name(f"key in {path}:", key, [*_REQUIRED, "dataset"])
         if missing := [name for name in _REQUIRED if name not in content]:
@@ -152,9 +149,7 @@ def _open_starts(
 
 
 def _solved_rule(reader: DatasetReader) -> Callable[[Row, Row], bool]:
-    name = str((reader.run_of(0).get("env") or {}).get("id"))
-    # Only our own envs are built: a file must not choose what code runs, or with what arguments.
-    if name.startswith("sw/") and name in gym.registry and "state" in reader.kinds:
+    if (name := built_in_id(reader.run_of(0))) and "state" in reader.kinds:
         with gym.make(name) as env:
             return env.unwrapped.row_reaches_goal  # type: ignore[attr-defined]
     key = next((name for name in ("state", "observation") if name in reader.kinds), "")

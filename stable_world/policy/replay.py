@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from stable_world.data.reader import open_dataset
+from stable_world.data.schema import NO_SEED
 from stable_world.episode import EpisodeSpec
 from stable_world.errors import UsageError
 from stable_world.policy.base import BasePolicy, Infos, ignores_infos
@@ -30,8 +31,8 @@ class ReplayPolicy(BasePolicy):
         self._dtypes = [
             reader.run_of(e).get("action_dtypes", {}) for e in range(len(reader.lengths))
         ]
-        seeds = reader.seeds()
-        self._by_seed = {int(seeds[episode]): int(episode) for episode in episodes[::-1]}
+        self._seeds = reader.seeds()
+        self._by_seed = {int(self._seeds[episode]): int(episode) for episode in episodes[::-1]}
 
     @ignores_infos
     def get_action(self, infos: Infos) -> list[Any]:
@@ -42,9 +43,13 @@ class ReplayPolicy(BasePolicy):
 
     def _place(self, spec: EpisodeSpec) -> tuple[int, int]:
         if spec.start is not None:
-            if spec.start.episode >= len(self._lengths):
-                raise UsageError(f"The ReplayPolicy's dataset has no episode {spec.start.episode}.")
-            return spec.start.episode, spec.start.step
+            episode = spec.start.episode
+            if episode >= len(self._seeds) or self._seeds[episode] not in (spec.seed, NO_SEED):
+                raise UsageError(
+                    f"The ReplayPolicy's dataset has no episode {episode} with the seed "
+                    f"{spec.seed}. Give it the dataset that the tasks come from."
+                )
+            return episode, spec.start.step
         if spec.seed not in self._by_seed:
             raise UsageError(
                 f"The ReplayPolicy's dataset has no episode with the seed {spec.seed}. Use the "

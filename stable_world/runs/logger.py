@@ -13,13 +13,13 @@ import filelock
 import torch
 
 from stable_world.errors import NotFoundError, UsageError, unknown_name, warn, whole_number
-from stable_world.files import PathLike, read_json, write_atomically
+from stable_world.files import PathLike, check_version, read_json, write_atomically
 from stable_world.runs import metrics, pretrained, training_state
 from stable_world.runs.checkpoints import Checkpoints
 from stable_world.runs.config import plain_config
 from stable_world.runs.tracking import WandbRun, wandb_options
 from stable_world.runs.training_state import Progress
-from stable_world.runs.versions import VERSION, check_version
+from stable_world.runs.versions import VERSION
 from stable_world.seeding import preserved_global_generators
 from stable_world.settings import differences
 
@@ -166,7 +166,7 @@ class Logger:
                     "Log it under another name."
                 )
         row |= entries
-        self._metrics.append(row, custom_step_key or "step")
+        self._metrics.append(row, custom_step_key or "step", redoes=not self._awaits_resume)
         if self.wandb:
             self.wandb.log(row, custom_step_key or "step")
 
@@ -185,7 +185,8 @@ class Logger:
         copy.parent.mkdir(exist_ok=True)
         shutil.copyfile(source, copy)
         key = f"video/{label}"
-        self._metrics.append({**row, key: copy.relative_to(self.log_dir).as_posix()}, "step")
+        entry = {key: copy.relative_to(self.log_dir).as_posix()}
+        self._metrics.append(row | entry, "step", redoes=not self._awaits_resume)
         if self.wandb:
             with preserved_global_generators():
                 self.wandb.log_video(row, key, copy)
@@ -245,5 +246,5 @@ def _run_id(log_dir: Path) -> str:
     if not path.exists():
         write_atomically(path, json.dumps({"version": VERSION, "id": secrets.token_hex(6)}) + "\n")
     run = read_json(path, "run description")
-    check_version(run.get("version"), path)
+    check_version(run.get("version"), VERSION, path)
     return str(run["id"])

@@ -64,10 +64,11 @@ class MetricsFile:
         self.count = self._inherited = content.count(b"\n")
         self._logged: set[tuple[str, str]] = set()
 
-    def append(self, row: Row, step_key: str) -> None:
+    def append(self, row: Row, step_key: str, *, redoes: bool) -> None:
+        """Without ``redoes``, the row adds to an earlier attempt and replaces nothing of it."""
         mode = row["mode"]
         begun = {key for key in row if (mode, key) not in self._logged} - {"mode", "step", step_key}
-        if begun and self._inherited:
+        if redoes and begun and self._inherited:
             # A curve that goes on from some step replaces what an earlier attempt had from there.
             self._supersede(
                 lambda _, old: (

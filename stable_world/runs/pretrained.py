@@ -14,10 +14,10 @@ import torch
 
 from stable_world import data
 from stable_world.errors import NotFoundError, UsageError
-from stable_world.files import PathLike, read_json
+from stable_world.files import PathLike, check_version, read_json
 from stable_world.model_folder import CONFIG, FOLDER, WEIGHTS, model_folder
 from stable_world.runs.config import plain_config
-from stable_world.runs.versions import VERSION, check_version
+from stable_world.runs.versions import VERSION
 
 NORMALIZATION = "normalization.safetensors"
 _VERSION_KEY = "stable_world_version"
@@ -153,7 +153,7 @@ def _read_tensors(path: Path) -> dict[str, torch.Tensor]:
         raise NotFoundError(f"{path} is missing. Copy the whole {FOLDER} folder.")
     try:
         with safetensors.safe_open(path, "pt") as file:
-            check_version((file.metadata() or {}).get(_VERSION_KEY, VERSION), path)
+            check_version((file.metadata() or {}).get(_VERSION_KEY, VERSION), VERSION, path)
             return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise UsageError(f"{path} is damaged ({error}). Use another checkpoint.") from error

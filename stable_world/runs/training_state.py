@@ -2,7 +2,7 @@
 
 import pickle
 import random
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,10 +12,11 @@ import numpy as np
 import torch
 
 from stable_world.errors import NotFoundError, UsageError, warn
-from stable_world.runs.versions import VERSION, check_version
+from stable_world.files import check_version
+from stable_world.runs.versions import VERSION
 
 FILE = "training_state.pth"
-_NUMPY = "__numpy__"
+_NUMPY, _DEQUE = "__numpy__", "__deque__"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def read(path: Path) -> dict[str, Any]:
             f"{path} is damaged, or holds objects that would run code when loaded. "
             "Point checkpoints/last to another checkpoint."
         ) from error
-    check_version(state.get("version") if isinstance(state, dict) else None, path)
+    check_version(state.get("version") if isinstance(state, dict) else None, VERSION, path)
     return _decode(state)
 
 
@@ -165,6 +166,8 @@ def _encode(value: Any, where: str) -> Any:
     # Not only lists: an optimizer built from a Hydra config keeps its betas in a ListConfig.
     if isinstance(value, Sequence) and not isinstance(value, str):
         entries = [_encode(item, f"{where}[{index}]") for index, item in enumerate(value)]
+        if isinstance(value, deque):
+            return {_DEQUE: entries, "maxlen": value.maxlen}
         return tuple(entries) if isinstance(value, tuple) else entries
     raise UsageError(
         f"{where} is a {type(value).__name__}, which could only be loaded by running code from the "
@@ -176,6 +179,8 @@ def _decode(value: Any) -> Any:
     if isinstance(value, dict) and _NUMPY in value:
         array = value["bytes"].numpy().view(value[_NUMPY])
         return array[0] if value["shape"] is None else array.reshape(value["shape"])
+    if isinstance(value, dict) and _DEQUE in value:
+        return deque(_decode(value[_DEQUE]), value["maxlen"])
     if isinstance(value, dict):
         return _like(value, {key: _decode(item) for key, item in value.items()})
     if isinstance(value, list | tuple):

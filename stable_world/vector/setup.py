@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from stable_world import gl
 from stable_world.errors import MissingDependencyError, UsageError, whole_number
+from stable_world.fingerprints import code_digest
 from stable_world.images import Shape
 from stable_world.settings import encode, name_of
 from stable_world.vector.wrappers import Transform
@@ -114,6 +115,11 @@ class EnvSetup:
                 "view": {name: getattr(self, name) for name in _VIEW_SETTINGS},
             }
         )
+
+    def code_digests(self) -> list[str]:
+        """Of the functions that make and wrap the env. ``settings`` has only their names."""
+        parts = (self.source, *self.pre_wrappers, *self.extra_wrappers)
+        return [code_digest(part) for part in parts if inspect.isfunction(part)]
 
 
 def _register_peer_envs(name: str) -> None:

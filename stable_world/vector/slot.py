@@ -121,8 +121,9 @@ class Slot:
     def observe_again(self, observation: Any, info: Any) -> None:
         """Take in what the env says of the current step after its goal was changed."""
         self.observation = observation
-        *earlier, last = self.history.rows
-        self.rewrite_history([*earlier, last | self._info.describe(observation, info)])
+        last, again = self.row, self.row | self._info.describe(observation, info)
+        # An episode's first row also pads the history.
+        self.rewrite_history([again if row is last else row for row in self.history.rows])
 
     def rewrite_history(self, rows: Sequence[Row]) -> None:
         """Have the episode's latest steps be these, oldest first."""

@@ -9,7 +9,7 @@ import stable_world as sw
 from examples.compare_policies import by_colour
 from stable_world.errors import StableWorldWarning, UsageError
 from tests.browser import open_page
-from tests.toys import Walk, record, start_script, wait_until, world_of
+from tests.toys import Walk, record, start_script, world_of
 
 pytestmark = pytest.mark.filterwarnings("error::stable_world.errors.StableWorldWarning")
 
@@ -151,28 +151,28 @@ def test_a_policy_that_raises_is_named_and_finished_work_is_kept(cache_home, see
     assert "'b'" in caught.value.__notes__[-1]
     policies = {"a": Chance(0.5, 0), "b": Chance(0.7, 1)}
     resumed = compare(policies, 80, seed)
-    assert (policies["a"].calls, policies["b"].calls) == (
-        10,
-        7 + 5,
-    )  # An eighth is rerun as a check.
+    # An eighth is rerun as a check.
+    assert (policies["a"].calls, policies["b"].calls) == (10, 7 + 5)
     assert findings(resumed) == findings(compare(policies, 80, resumed.to_dict()["seeds"][0]))
     assert list(cache_home.rglob("*.json")) == []
 
 
 def test_a_killed_comparison_resumes(tmp_path):
     script = """
-        import sys
+        import os, signal, sys
         from tests.comparison.test_compare import Chance, compare
-        compare({"a": Chance(0.5, 0), "b": Chance(0.6, 1)}, 2000, out=sys.argv[1])
+        doomed = Chance(0.6, 1)
+        def act(infos, act=doomed.get_action):
+            return act(infos) if doomed.calls < 100 else os.kill(os.getpid(), signal.SIGKILL)
+        doomed.get_action = act
+        compare({"a": Chance(0.5, 0), "b": doomed}, 2000, out=sys.argv[1])
     """
     process = start_script(tmp_path, script, out := tmp_path / "out")
-    wait_until(lambda: len(list(out.rglob("evaluation-*.json"))) == 2)
-    process.kill()
     process.communicate()
     assert process.returncode == -signal.SIGKILL
     policies = {"a": Chance(0.5, 0), "b": Chance(0.6, 1)}
     resumed = compare(policies, 2000, out=out)
-    assert policies["a"].calls == 32  # Of 500 waves.
+    assert (policies["a"].calls, policies["b"].calls) == (32, 32 + 400)  # Of 500 waves each.
     assert findings(resumed) == findings(compare(policies, 2000))
 
 
@@ -346,3 +346,16 @@ def test_verdicts_explain_where_their_numbers_seem_to_disagree():
     assert "one of 100.0. That interval leaves out 0" in said([1] * 4, [0] * 4)
     uneven = np.array([0] * 4 + [1, 2])
     assert "counts once" in said([1, 1, 1, 1, 0, 0], [0, 0, 0, 0, 1, 1], episodes_idx=uneven)
+
+
+def test_results_of_envs_from_other_functions_of_one_name_are_not_paired():
+    def result(steps):
+        with world_of(lambda: Walk(steps=steps)) as world:
+            return world.evaluate(3, seed=0)
+
+    assert sw.compare_results({"a": result(3), "b": result(3)}).pairs[0]["difference"] == 0
+    with pytest.raises(UsageError, match="code of the env's factory"):
+        sw.compare_results({"a": result(3), "b": (other := result(4))})
+    other.settings["versions"]["python"] = "3.99.0"
+    with pytest.warns(StableWorldWarning, match="other versions of Python"):
+        sw.compare_results({"a": result(3), "b": other})

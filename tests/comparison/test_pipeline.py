@@ -175,3 +175,13 @@ def test_mistakes_are_named(world, save, arguments, message):
         sw.pipeline_check(
             save("a"), {"b": save("b")}, world, **{"load_policy": load_policy} | arguments
         )
+
+
+def test_a_weights_file_brings_the_statistics_beside_it(save, tmp_path):
+    base, other = (
+        folder / "checkpoints/last/pretrained_model/model.safetensors"
+        for folder in (save("base"), save("other", shift=1))
+    )
+    assert sw.pipeline_check(base, {"b": other}).variants["b"].normalization.differing == 1
+    lone = base.rename(tmp_path / "lone.safetensors")
+    assert "b has the reference's weights." in str(sw.pipeline_check(lone, {"b": lone}))

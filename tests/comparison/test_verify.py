@@ -112,3 +112,7 @@ def test_the_example_carries_its_state_from_step_to_step():
 
     assert sw.verify_checkpoint(build=example.Agent, **example.ARGUMENTS | {"act": act})
     assert [last is None for last in seen[:6]] == [True, False, False, False, False, True]
+
+
+def test_a_third_parameter_with_a_default_of_its_own_keeps_it():
+    assert verify(None, act=lambda agent, step, scale=2.0: agent.act(scale * step)).ok

@@ -1,5 +1,4 @@
 import math
-from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -7,6 +6,7 @@ import torch
 
 import stable_world as sw
 from stable_world.errors import NotFoundError, UsageError
+from tests.toys import Payload
 
 
 def test_modules_state_dicts_files_and_folders_are_all_the_same_weights(tmp_path):
@@ -51,14 +51,6 @@ def test_odd_differences_are_reported_truly(tmp_path, first, second, largest, de
     found = sw.diff_weights(*files)
     assert (found.tensors, found.missing, found.differing, found.max_abs) == (4, 2, 1, largest)
     assert detail in found.changes[0].detail and found.nan_in_both == ("nan",)
-
-
-class Payload:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return Path.touch, (self.path,)
 
 
 def test_a_missing_truncated_or_pickled_checkpoint_is_named_and_runs_nothing(tmp_path):

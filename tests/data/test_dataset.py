@@ -241,3 +241,20 @@ def test_the_finished_episodes_of_a_killed_swmr_writer_are_read(tmp_path):
     with pytest.raises(DatasetError, match="another library"):
         record(path, 3)
     assert path.read_bytes() == before
+
+
+def test_images_are_normalized_by_channel_and_small_tables_are_no_images(tmp_path):
+    generator = np.random.default_rng(0)
+    frames = generator.integers(0, [50, 150, 250], (4, 18, 18, 3), np.uint8)
+    points = generator.normal(size=(4, 2, 5, 3))
+    with sw.data.EpisodeWriter("run") as writer:
+        writer.add_episode({"pixels": frames, "points": points})
+    dataset = sw.data.HDF5Dataset("run", num_steps=4)
+    np.testing.assert_array_equal(dataset[0]["points"], points)
+    assert dataset.stats("points")["points"].mean.shape == (2, 5, 3)
+    sw.runs.save_pretrained(tmp_path, torch.nn.Linear(1, 1), {}, dataset.normalizer("pixels"))
+    normalizer = sw.runs.load_pretrained(tmp_path).normalizers["pixels"]
+    expected = (frames - frames.mean((0, 1, 2))) / frames.std((0, 1, 2))
+    np.testing.assert_allclose(normalizer.transform(frames), expected, atol=1e-5)
+    clip = normalizer.transform(dataset[0]["pixels"])
+    np.testing.assert_allclose(clip.permute(0, 2, 3, 1), expected, atol=1e-5)

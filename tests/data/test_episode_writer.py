@@ -23,7 +23,7 @@ def test_whole_episodes_and_single_steps_give_the_same_rows():
     assert stored["joints.a.present"].tolist() == [True, False, True] * 2
     assert stored["seed"].tolist() == [-1] * 3 + [7] * 3
     runs = sw.data.HDF5Dataset("robot").metadata["runs"]
-    assert runs == [{"first_episode": 0, "episodes": 2, "robot": "arm"}]
+    assert runs == [{"first_episode": 0, "episodes": 2, "about": {"robot": "arm"}}]
 
 
 def test_an_action_at_the_last_step_is_kept_beside_the_padding():
@@ -77,3 +77,11 @@ def test_a_kill_loses_no_episode_that_was_reported(tmp_path):
         states = sw.data.HDF5Dataset("robot").get_col_data("state")
         assert states.tolist() == [row // 3 for row in range(len(states))]
         assert states[-1] >= reported[-1]
+
+
+def test_notes_may_use_the_names_of_a_recordings_settings():
+    about = {"env": "kitchen", "policy": "teleop", "seed": 3, "episodes": "two", "options": 1}
+    with sw.data.EpisodeWriter("robot", about=about) as writer:
+        writer.add_episode({"state": [0, 1, 2], "action": [1, 1]})
+    assert sw.data.HDF5Dataset("robot").metadata["runs"][0]["about"] == about
+    assert sw.sample_tasks("robot", 1, 3).start_steps == [0]

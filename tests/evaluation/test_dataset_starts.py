@@ -84,6 +84,9 @@ def test_the_policy_sees_real_history_and_the_goal_row_but_not_the_next_action(r
     for key in ("pixels", "state"):
         np.testing.assert_array_equal(first[key], stored[key][[[3, 4, 5], [0, 0, 1]]])
     np.testing.assert_array_equal(first["action"][0], stored["action"][2:5])
+    np.testing.assert_array_equal(
+        first["observation"], np.concatenate([first["state"], first["goal_state"]], -1)
+    )
     for infos in seen:
         np.testing.assert_array_equal(infos["goal"][:, -1], stored["pixels"][[14, 10]])
         np.testing.assert_array_equal(infos["goal_state"][:, -1], stored["state"][[14, 10]])
@@ -238,3 +241,28 @@ def test_a_typed_task_list(tmp_path, encoding):
     path.write_text(json.dumps(content).replace("start_steps", "start_step"), encoding)
     with pytest.raises(UsageError, match="Did you mean 'start_steps'"):
         sw.Tasks.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [({"goal_transform": None}, "goal_transform"), ({"image_shape": (24, 24)}, "image_shape")],
+)
+def test_frames_that_were_stored_transformed_warn_in_another_world(change, named):
+    def grey(image):
+        return image.convert("L")
+
+    view = {"image_shape": (16, 16), "image_transform": grey, "goal_transform": grey}
+    path, tasks = record("grey", 1, "sw/TwoRoom-v0", **view), sw.Tasks([0], [0], 5)
+    with world_of("sw/TwoRoom-v0", **view) as world:
+        run(world, path, tasks)
+    with (
+        world_of("sw/TwoRoom-v0", **view | change) as world,
+        pytest.warns(StableWorldWarning, match=f"shown as stored.*{named}"),
+    ):
+        run(world, path, tasks)
+
+
+def test_replaying_another_datasets_actions_is_refused(rooms):
+    other = sw.policy.ReplayPolicy(record("other", 1, "sw/TwoRoom-v0", seed=77))
+    with world_of("sw/TwoRoom-v0", other) as world, pytest.raises(UsageError, match="tasks come"):
+        run(world, rooms, sw.Tasks([0], [0], 5))

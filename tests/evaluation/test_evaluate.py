@@ -7,7 +7,7 @@ import torch
 
 import stable_world as sw
 from stable_world.errors import StableWorldWarning, UsageError
-from tests.toys import Walk, frames_of, start_script, wait_until, world_of
+from tests.toys import Walk, frames_of, start_script, world_of
 
 
 class EvenSeedsWin(Walk):
@@ -121,22 +121,28 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(tmp_path):
     assert (tmp_path / "notes.json").read_text() == '{"mine": 1}'
 
 
-def test_a_killed_evaluation_resumes(tmp_path):
+def test_a_killed_evaluation_resumes(tmp_path, capsys):
     script = """
-        import sys
+        import os, signal, sys
         from tests.toys import world_of
-        world_of(steps=50).evaluate(600, seed=0, dump_every=4, checkpoint_path=sys.argv[1])
+        def dies(seed, step):
+            if (seed, step) == (10, 3):
+                os.kill(os.getpid(), signal.SIGKILL)
+        world_of(extra=dies).evaluate(20, seed=0, dump_every=4, checkpoint_path=sys.argv[1])
     """
     checkpoint = tmp_path / "progress.json"
     process = start_script(tmp_path, script, checkpoint)
-    wait_until(checkpoint.exists)
-    process.kill()
     process.communicate()
     assert process.returncode == -signal.SIGKILL
-    assert len(json.loads(checkpoint.read_text())["outcomes"]) >= 4
-    with world_of(steps=50, num_envs=5) as world:
-        resumed = world.evaluate(600, seed=0, dump_every=300, checkpoint_path=checkpoint)
-        np.testing.assert_equal(dict(resumed), dict(world.evaluate(600, seed=0)))
+    assert len(json.loads(checkpoint.read_text())["outcomes"]) == 8
+
+    def dies(seed, step):
+        pass
+
+    with world_of(extra=dies, num_envs=5, verbose=1) as world:
+        resumed = world.evaluate(20, seed=0, dump_every=10, checkpoint_path=checkpoint)
+        assert "Resuming after 8" in capsys.readouterr().err
+        np.testing.assert_equal(dict(resumed), dict(world.evaluate(20, seed=0)))
 
 
 def test_each_episode_can_be_filmed(tmp_path):

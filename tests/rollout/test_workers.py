@@ -78,7 +78,8 @@ def test_a_failing_episode_is_an_error_and_those_before_are_saved(cache_home, fa
 
     before = set(psutil.Process().children())
     with pytest.raises(WorkerError, match=message):
-        record("run", 9, extra=extra, seed=100, num_envs=1, workers=2, worker_timeout=4)
+        timeout = 4 if "hung" in message else 300
+        record("run", 9, extra=extra, seed=100, num_envs=1, workers=2, worker_timeout=timeout)
     assert len(columns(cache_home / "run.h5")["ep_len"]) == 4
     assert set(psutil.Process().children()) <= before
 

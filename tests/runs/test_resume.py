@@ -1,7 +1,7 @@
 import signal
 import subprocess
 import sys
-from pathlib import Path
+from collections import deque
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from torch import nn
 import stable_world as sw
 from stable_world.errors import NotFoundError, StableWorldWarning, UsageError
 from tests.runs import trainer
+from tests.toys import Payload
 
 
 @pytest.fixture(scope="module")
@@ -143,14 +144,6 @@ def test_a_new_run_cannot_train_over_an_old_one_but_can_score_it(tmp_path):
     assert len(sw.runs.read_metrics(tmp_path)) == 1
 
 
-class Payload:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return Path.touch, (self.path,)
-
-
 def test_no_code_in_a_training_state_runs(tmp_path):
     state = sw.Logger({}, tmp_path).save_checkpoint(1, *parts()) / "training_state.pth"
     whole = state.read_bytes()
@@ -160,3 +153,19 @@ def test_no_code_in_a_training_state_runs(tmp_path):
         with pytest.raises(UsageError, match=r"training_state\.pth is damaged"):
             sw.Logger({}, tmp_path).load_last_training_state(*parts())
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_window_of_recent_values_comes_back_as_one(tmp_path):
+    sw.Logger({}, tmp_path).save_checkpoint(1, *parts(), extra={"recent": deque([1, 2], 2)})
+    recent = sw.Logger({}, tmp_path).load_last_training_state(*parts()).extra["recent"]
+    recent.append(3)
+    assert recent == deque([2, 3])
+
+
+def test_scoring_an_old_checkpoint_keeps_the_later_rows(tmp_path):
+    with sw.Logger({}, tmp_path) as logger:
+        for step in (1, 2, 3):
+            logger.log_dict({"rate": step}, step, "eval")
+        logger.save_checkpoint(3, *parts())
+    sw.Logger({}, tmp_path).log_dict({"rate": 77}, 1, "eval")
+    assert [row["rate"] for row in sw.runs.read_metrics(tmp_path)] == [1, 2, 3, 77]

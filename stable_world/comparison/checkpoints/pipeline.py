@@ -73,7 +73,8 @@ def pipeline_check(
     settings: dict[str, Any] = {"reference": base, "variants": {n: paths[n] for n in variants}}
     if world is not None:
         seed, chunk = whole_number("seed", seed, 0), whole_number("chunk", chunk)
-        frames = sorted({whole_number("Each of frames", frame, 0) for frame in frames})
+        listed = frames if isinstance(frames, Iterable) else ()
+        frames = sorted({whole_number("Each of frames", frame, 0) for frame in listed})
         if not frames:
             raise UsageError("frames must list at least one step to observe, such as [0].")
         options = checked_options(options)

@@ -91,7 +91,7 @@ class PipelineReport(BaseReport):
         if any(row.normalization.tensors for row in rows.values()):
             blocks += _diff_tables({name: row.normalization for name, row in rows.items()}, None)
         else:
-            blocks.append(Paragraph("No checkpoint has saved statistics."))
+            blocks.append(Paragraph("Not compared: no checkpoint has statistics beside it."))
         blocks += [Heading("Predictions"), *self._predictions()]
         blocks.append(pages.Details("Settings", [pages.Settings(self.settings)]))
         return Document("Checkpoint check", blocks)
@@ -102,7 +102,8 @@ class PipelineReport(BaseReport):
                 subject = "The reference is at fault" if name == AGAIN else f"{name} has changed"
                 yield pages.Verdict(f"{subject}: {'; '.join(row.findings)}.", "bad")
             elif name != AGAIN:
-                checked = "weights and statistics" + (", and acts alike" if row.predictions else "")
+                checked = "weights and statistics" if row.normalization.tensors else "weights"
+                checked += ", and acts alike" if row.predictions else ""
                 yield pages.Verdict(f"{name} has the reference's {checked}.", "good")
             if name == AGAIN and row.weights.nan_in_both:
                 yield pages.Notice(

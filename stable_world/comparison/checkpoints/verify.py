@@ -41,7 +41,7 @@ def verify_checkpoint(
         build: Makes the model, or any object that holds it, from a config.
         train: Runs one iteration on it. It is called ``iterations`` times.
         act: ``act(model, step)`` gives the outputs, nested in any way. If it takes a third
-            argument, that is its last output, or None at the first step.
+            argument, with no default but None, that is its last output, or None at first.
         steps: The stored inputs, in order.
         save, load: Take the model and a folder. ``load`` fills in a newly built model.
         save_config, load_config: Write the config to that folder, and read it back.
@@ -105,8 +105,11 @@ class _Player:
         seed: int,
     ) -> None:
         self._act, self._reset, self._steps, self._seed = act, reset, steps, seed
-        parameters = inspect.signature(act).parameters.values()
-        self._takes_last = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) > 2
+        self._takes_last = any(
+            third.kind <= third.POSITIONAL_OR_KEYWORD
+            and (third.default is third.empty or third.default is None)
+            for third in list(inspect.signature(act).parameters.values())[2:3]
+        )
 
     def start(self, model: Any) -> dict[str, Any]:
         """Reset the model, and give a copy of what it keeps."""

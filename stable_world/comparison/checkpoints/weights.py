@@ -15,10 +15,10 @@ import torch
 from stable_world.comparison.checkpoints.differences import Diff, diff
 from stable_world.comparison.checkpoints.nested import leaves
 from stable_world.errors import NotFoundError, UsageError
-from stable_world.files import PathLike
+from stable_world.files import PathLike, check_version
 from stable_world.model_folder import WEIGHTS, model_folder
 from stable_world.runs.pretrained import NORMALIZATION
-from stable_world.runs.versions import VERSION, check_version
+from stable_world.runs.versions import VERSION
 
 Weights = torch.nn.Module | Mapping[str, Any] | PathLike
 
@@ -45,10 +45,11 @@ def locate(path: PathLike) -> Path:
 
 
 def read_statistics(checkpoint: Path) -> dict[str, torch.Tensor]:
-    """The statistics in a model's folder, such as ``action.mean``. A lone file has none.
+    """The statistics in a model's folder, such as ``action.mean``, given that or its weights.
 
     LeRobot saves them for each of its processors, which gives ``preprocessor/action.mean``.
     """
+    checkpoint = checkpoint.parent if checkpoint.name == WEIGHTS else checkpoint
     files = {"": checkpoint / NORMALIZATION} if (checkpoint / NORMALIZATION).is_file() else {}
     for file in sorted(checkpoint.glob("policy_*processor*normalizer*.safetensors")):
         # Without the step's number, which any step added before it changes.
@@ -78,7 +79,7 @@ def _opened(source: Weights) -> Iterator[Mapping[str, Any]]:
             f"{path} is cut short, damaged or not a safetensors file ({error}). Copy it again."
         ) from error
     with file:
-        check_version((file.metadata() or {}).get("stable_world_version", VERSION), path)
+        check_version((file.metadata() or {}).get("stable_world_version", VERSION), VERSION, path)
         yield _TensorFile(file)
 
 
