@@ -15,11 +15,10 @@ import torch
 import zstandard
 
 import stable_world as sw
-from benchmarks.scenes import SHAPE, STEPS
+from benchmarks.scenes import CLIPS, SHAPE, STEPS
 from stable_world.gl import prefer_headless_gl
 
 NUM_ENVS, BATCH, READ_SECONDS = 8, 64, 5
-CLIPS = {"frameskip": 5, "num_steps": 4}
 KEYS = {"keys_to_load": ["pixels", "action"], "keys_to_cache": ["action"]}
 
 # Each takes an env id and a folder, and gives two functions: record(episodes), and open the clips.

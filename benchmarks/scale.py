@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 import stable_world as sw
-from benchmarks.scenes import SHAPE, Cheap
+from benchmarks.scenes import CLIPS, SHAPE, Cheap
 from stable_world.benchmark.stages import peak_memory
 from stable_world.data.buffer import EpisodeBuffer
 from stable_world.data.writer import DatasetWriter
@@ -84,19 +84,24 @@ def commit_all(path, messages, rows):
     return rows / (time.perf_counter() - began)
 
 
-def open_and_read(path):
+def cost_of_opening(path):
+    kind, process = sw.data.HDF5Dataset, psutil.Process()  # Importing torch is not part of it.
+    before, began = process.memory_info().rss, time.perf_counter()
+    _held = kind(path, **CLIPS)
+    return time.perf_counter() - began, (process.memory_info().rss - before) / 1e6
+
+
+def microseconds_per_clip(paths):
+    """The files take turns batch by batch, so that other load falls on both alike."""
     from torch.utils.data import DataLoader
 
-    kind, process = sw.data.HDF5Dataset, psutil.Process()
-    before, began = process.memory_info().rss, time.perf_counter()
-    dataset = kind(path, frameskip=5, num_steps=4)
-    seconds, added = time.perf_counter() - began, process.memory_info().rss - before
-    batches, times = iter(DataLoader(dataset, 64, shuffle=True)), []
-    for _ in range(200):
+    loaders = [iter(DataLoader(sw.data.HDF5Dataset(p, **CLIPS), 64, shuffle=True)) for p in paths]
+    times = np.empty((500, len(loaders)))
+    for place in np.ndindex(times.shape):
         began = time.perf_counter()
-        next(batches)
-        times.append(time.perf_counter() - began)
-    return seconds, added / 1e6, 1e6 * np.median(times) / 64
+        next(loaders[place[1]])
+        times[place] = time.perf_counter() - began
+    return 1e6 * np.median(times, 0) / 64
 
 
 def size(folder):
@@ -104,11 +109,10 @@ def size(folder):
     paths = {rows: folder / f"{rows}.h5" for rows in (100_000, 1_000_000)}
     for rows, path in paths.items():
         print(f"The parent commits {commit_all(path, messages, rows):,.0f} frames/s of {rows:,}")
-    runs = [[in_a_new_process(open_and_read, path) for path in paths.values()] for _ in range(3)]
-    for rows, (seconds, megabytes, clip) in zip(paths, np.median(runs, 0), strict=True):
-        print(
-            f"{rows:,} rows: opens in {seconds:.2f} s and {megabytes:.0f} MB, {clip:.0f} µs a clip"
-        )
+    clips = in_a_new_process(microseconds_per_clip, list(paths.values()))
+    for (rows, path), clip in zip(paths.items(), clips, strict=True):
+        seconds, added = np.median([in_a_new_process(cost_of_opening, path) for _ in range(3)], 0)
+        print(f"{rows:,} rows: opens in {seconds:.2f} s and {added:.0f} MB, {clip:.0f} µs a clip")
 
 
 class Busy(gym.Wrapper):

@@ -6,6 +6,7 @@ import numpy as np
 import stable_world  # noqa: F401 (registers the built-in envs)
 
 SHAPE, STEPS = (224, 224), 100
+CLIPS = {"frameskip": 5, "num_steps": 4}
 
 
 class Cheap(gym.Env):
