@@ -1,6 +1,7 @@
 """Tells apart two functions of one name, such as two lambdas."""
 
 import functools
+import hashlib
 import inspect
 import types
 from collections.abc import Mapping
@@ -36,4 +37,9 @@ def _code_parts(code: types.CodeType, namespace: Mapping[str, Any]) -> list[Any]
 def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
     """The thresholds and targets among these. A list or dict may be a log that the rule fills."""
     kinds = int | float | str | tuple | np.number | np.ndarray
-    return {name: value for name, value in values.items() if isinstance(value, kinds)}
+    return {name: _short(value) for name, value in values.items() if isinstance(value, kinds)}
+
+
+def _short(value: Any) -> Any:
+    is_numbers = isinstance(value, np.ndarray) and value.dtype.kind != "O"
+    return hashlib.sha256(value.tobytes()).hexdigest() if is_numbers else value

@@ -1,12 +1,15 @@
 """Minari datasets. Nothing is lost either way: frames are stored without JPEG."""
 
 import bisect
+import contextlib
 import json
-import shutil
+import os
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -78,7 +81,7 @@ def export_minari(dataset: Any, dataset_id: str, *, env: Any = None, verbose: in
                 )
                 bar.update()
 
-    try:
+    with _staged(minari, dataset_id):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(is set to None|env_spec is None)")
             made = minari.create_dataset_from_buffers(
@@ -94,10 +97,20 @@ def export_minari(dataset: Any, dataset_id: str, *, env: Any = None, verbose: in
         lacks = [key for key in _OUTCOMES if key not in reader.kinds]
         ours = {"runs": runs, "observed": observed, "lacks": lacks}
         made.storage.update_metadata({_OURS: json.dumps(ours)})
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
     return folder
+
+
+@contextlib.contextmanager
+def _staged(minari: Any, dataset_id: str) -> Iterator[None]:
+    """Have Minari build the dataset in a hidden folder, so that a kill leaves no half of one."""
+    place = minari.storage.get_dataset_path
+    with tempfile.TemporaryDirectory(dir=place(""), prefix=".export-") as staging:
+        with mock.patch.dict(os.environ, MINARI_DATASETS_PATH=staging):
+            yield
+        namespace = minari.dataset.minari_dataset.parse_dataset_id(dataset_id)[0]
+        if namespace and namespace not in minari.namespace.list_local_namespaces():
+            minari.namespace.create_namespace(namespace)
+        Path(staging, dataset_id).rename(place(dataset_id))
 
 
 def import_minari(

@@ -1,4 +1,5 @@
 import json
+import signal
 
 import gymnasium as gym
 import minari
@@ -9,7 +10,7 @@ from gymnasium import spaces
 import stable_world as sw
 from stable_world.errors import DatasetError, NotFoundError, UsageError
 from tests.recording.test_values import Echo
-from tests.toys import Walk, assert_same_data, columns, record, train_one_step
+from tests.toys import Walk, assert_same_data, columns, record, start_script, train_one_step
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is set to None")
 
@@ -138,3 +139,21 @@ def test_observations_with_text_and_taken_names_come_back():
 
     path = record("run", 2, pre_wrappers=[observed])
     assert_same_data(sw.bridges.import_minari(sw.bridges.export_minari(path, "a-v0"), "back"), path)
+
+
+def test_a_killed_export_leaves_no_dataset_and_can_be_repeated(tmp_path):
+    script = """
+        import os, signal, stable_world as sw
+        rows = sw.data.DatasetReader.episode_rows
+        sw.data.DatasetReader.episode_rows = lambda reader, episode: (
+            rows(reader, episode) if episode < 2 else os.kill(os.getpid(), signal.SIGKILL)
+        )
+        sw.bridges.export_minari("run", "lab/deep/walk-v0")
+    """
+    record("run", 3)
+    (process := start_script(tmp_path, script)).communicate()
+    assert process.returncode == -signal.SIGKILL and not minari.list_local_datasets()
+    sw.bridges.export_minari("run", "lab/deep/walk-v0")
+    assert list(minari.list_local_datasets()) == ["lab/deep/walk-v0"]
+    assert minari.namespace.list_local_namespaces() == ["lab", "lab/deep"]
+    assert len(minari.load_dataset("lab/deep/walk-v0")) == 3
