@@ -21,6 +21,7 @@ from stable_world.recording.plan import Plan, plan_recording
 from stable_world.recording.rerun import check_same_behaviour
 from stable_world.rollout.engine import Engine
 from stable_world.rollout.episodes import checked_count, checked_options, checked_seed
+from stable_world.rollout.process import usable_cores
 from stable_world.settings import encode
 from stable_world.vector.slot import Slot
 
@@ -111,8 +112,8 @@ def _record(
 ) -> None:
     first = plan.run["first_episode"]
     waves = engine.waves(spec, plan.total, range(plan.done, plan.total))
-    # Workers already have a core each.
-    compressor = Compressor() if engine.workers else ThreadedCompressor()
+    has_idle_core = not engine.workers and usable_cores() > 1
+    compressor = ThreadedCompressor() if has_idle_core else Compressor()
     make_buffer = partial(EpisodeBuffer, skipped, MEMORY_BUDGET / engine.pool.num_envs, compressor)
     began, rows_before = time.monotonic(), writer.columns.rows
 

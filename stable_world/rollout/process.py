@@ -26,11 +26,14 @@ _BOOT = (
 _DONE = "done"
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 class ProcessWorkers:
     def __init__(self, count: int, timeout: float) -> None:
         self._timeout = timeout
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        self._threads = str(max(1, cores // count))
+        self._threads = str(max(1, usable_cores() // count))
 
     def prepare(self) -> None:
         pass

@@ -10,6 +10,11 @@ from stable_world.data.buffer import MEMORY_BUDGET
 from tests.toys import columns, record
 
 
+@pytest.fixture(autouse=True)
+def two_cores(monkeypatch):
+    monkeypatch.setattr("stable_world.recording.record.usable_cores", lambda: 2)
+
+
 def noise(*seed):
     return np.random.default_rng(seed).integers(0, 256, (400, 400, 3), np.uint8)
 
