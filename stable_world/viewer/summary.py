@@ -46,8 +46,8 @@ class DatasetSummary(pages.BaseReport):
         if success:
             low, high = success["interval"]
             lines.append(
-                f"{success['key']!r} holds in {success['rate']:.1f}% of the episodes "
-                f"(95% interval {low:.1f} to {high:.1f})."
+                f"{success['key']!r} holds in {success['count']:,} episodes: "
+                f"{success['rate']:.1f}% (95% interval {low:.1f} to {high:.1f})."
             )
         return pages.Bullets(lines)
 
@@ -87,7 +87,7 @@ def inspect_dataset(dataset: Any) -> DatasetSummary:
         spread["median"] = np.median(lengths).item()
     if found := successes_of(reader):
         count = int(found[1][episodes].sum())
-        success = {"key": found[0], "rate": 100 * count / len(episodes)}
+        success = {"key": found[0], "count": count, "rate": 100 * count / len(episodes)}
         success["interval"] = list(wilson_interval(count, len(episodes)))
     return DatasetSummary(
         {

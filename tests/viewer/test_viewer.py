@@ -20,6 +20,7 @@ def test_the_summary_tells_what_is_in_a_file_and_how_it_was_made():
     assert (facts["episodes"], facts["rows"], facts["bytes"]) == (4, 24, path.stat().st_size)
     assert facts["success"] == {
         "key": "success",
+        "count": 3,
         "rate": 75,
         "interval": list(sw.stats.wilson_interval(3, 4)),
     }
