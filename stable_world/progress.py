@@ -3,6 +3,7 @@
 import sys
 
 from tqdm import tqdm
+from tqdm.std import TqdmDefaultWriteLock
 
 
 class ProgressBar(tqdm):
@@ -17,6 +18,10 @@ class ProgressBar(tqdm):
         )
 
 
+# tqdm's full lock is shared with forks: one killed while it prints would block all the others.
+ProgressBar.set_lock(TqdmDefaultWriteLock.th_lock)
+
+
 def notify(message: str, verbose: int) -> None:
     if verbose:
-        tqdm.write(message, file=sys.stderr)
+        ProgressBar.write(message, file=sys.stderr)

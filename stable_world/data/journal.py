@@ -5,8 +5,6 @@ Writes below it wait in memory. A commit stores those in a checksummed side file
 removes the side file, so the file is always one commit or the next, or can be made the next.
 """
 
-import contextlib
-import fcntl
 import io
 import os
 import struct
@@ -15,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from stable_world.data.locks import commit_gate
 from stable_world.files import sync_folder
 
 PAGE = 4096
@@ -29,22 +28,6 @@ Pages = dict[int, bytearray]
 
 def journal_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.journal")
-
-
-@contextlib.contextmanager
-def commit_gate(path: Path, *, exclusive: bool) -> Iterator[None]:
-    """Keeps a reader's look at the file's structure apart from a commit.
-
-    The lock is on the folder: HDF5 locks the file for as long as any program has it open.
-    """
-    with contextlib.ExitStack() as stack:
-        # As HDF5 does, carry on where the file system has no locks.
-        with contextlib.suppress(OSError):
-            folder = os.open(path.parent, os.O_RDONLY)
-            stack.callback(os.close, folder)
-            fcntl.flock(folder, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
-            stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # A fork may share the descriptor.
-        yield
 
 
 class PagedFile(io.RawIOBase):

@@ -7,9 +7,10 @@ from typing import Any
 from stable_world.data.alignment import aligned_columns
 from stable_world.data.copying import write_copy
 from stable_world.data.lineage import joined_runs
+from stable_world.data.locks import sole_writer
 from stable_world.data.paths import dataset_path
 from stable_world.data.selection import Selection, check_no_repeats
-from stable_world.data.writer import publish, sole_writer, staging_path
+from stable_world.data.writer import publish, staging_path
 from stable_world.errors import DatasetError, UsageError, warn
 from stable_world.files import PathLike
 

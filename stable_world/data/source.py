@@ -10,7 +10,8 @@ from typing import Any
 import h5py
 import hdf5plugin  # noqa: F401 (registers the zstd and Blosc filters)
 
-from stable_world.data.journal import PagedFile, commit_gate, recover
+from stable_world.data.journal import PagedFile, recover
+from stable_world.data.locks import commit_gate
 from stable_world.errors import DatasetError
 
 _CHUNK_CACHE_BYTES = 64 * 2**20

@@ -2,8 +2,6 @@
 
 import contextlib
 import copy
-import fcntl
-import os
 import signal
 import threading
 import time
@@ -16,7 +14,8 @@ import h5py
 from stable_world.data import schema
 from stable_world.data.buffer import MEMORY_BUDGET, Episode
 from stable_world.data.columns import ColumnSet
-from stable_world.data.journal import TransactionalFile, commit_gate, journal_path, recover
+from stable_world.data.journal import TransactionalFile, journal_path, recover
+from stable_world.data.locks import commit_gate, sole_writer
 from stable_world.data.reader import DatasetReader
 from stable_world.errors import DatasetError
 from stable_world.files import sync_folder
@@ -24,28 +23,6 @@ from stable_world.files import sync_folder
 MAX_COMMIT_INTERVAL = 1.0
 # Waiting this many times as long as a commit takes keeps commits a small part of the work.
 _WORK_PER_COMMIT = 20
-
-
-@contextlib.contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
-    """Hold the right to write ``path``, or refuse at once. The system frees it if we die."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = path.with_name(f".{path.name}.lock")
-    with lock.open("a") as held:
-        try:
-            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last writer removes the lock file, and may have done so since we opened it.
-            is_ours = os.path.samestat(os.fstat(held.fileno()), lock.stat())
-        except (BlockingIOError, FileNotFoundError):
-            is_ours = False
-        if not is_ours:
-            raise DatasetError(
-                f"{path} is being written by another writer. Wait for it, or use another name."
-            )
-        try:
-            yield
-        finally:
-            lock.unlink(missing_ok=True)
 
 
 def staging_path(path: Path) -> Path:

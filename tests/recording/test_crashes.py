@@ -22,6 +22,7 @@ from tests.toys import (
     assert_same_data,
     columns,
     record,
+    run_script,
     start_script,
     wait_until,
 )
@@ -203,6 +204,61 @@ def test_real_kills(tmp_path):
 @pytest.mark.slow
 def test_200_real_kills(tmp_path):
     kill_at_random(tmp_path, 200)
+
+
+KILLED_WHILE_DRAWING = """
+    import io, os, signal, sys
+    from stable_world.progress import notify
+    from tests.toys import record
+
+    class Deadly(io.StringIO):
+        def write(self, text):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def work(path):
+        {"bar": lambda: record(path, 3, verbose=1), "notice": lambda: notify("x", 1)}[sys.argv[1]]()
+
+    work("whole.h5")
+    if not os.fork():
+        sys.stderr = Deadly()
+        work("run.h5")
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+    signal.alarm(60)  # Ends a hang.
+    work("run.h5")
+"""
+
+
+@pytest.mark.parametrize("output", ["bar", "notice"])
+def test_a_fork_killed_while_it_prints_does_not_block_its_parent(tmp_path, output):
+    assert int(run_script(tmp_path, KILLED_WHILE_DRAWING, output)) == -signal.SIGKILL
+
+
+def test_a_fork_that_outlives_a_killed_recording_does_not_block_its_resume(tmp_path):
+    path, (wait, release) = tmp_path / "run.h5", os.pipe()
+    deadly = []
+
+    def fork_and_die(seed, step):
+        if deadly and seed == 2:
+            has_started, started = os.pipe()
+            if not os.fork():  # As a simulator's helper process would.
+                os.close(release)
+                os.write(started, b"!")
+                os.read(wait, 1)
+            else:
+                os.read(has_started, 1)
+            os._exit(9)
+
+    def recording():
+        deadly.append(True)
+        record(path, 4, extra=fork_and_die, num_envs=1)
+
+    try:
+        assert in_a_child(recording) == 9
+        record(path, 4, extra=fork_and_die, num_envs=1)
+    finally:
+        os.close(release)
+        os.close(wait)
+    assert_same_data(path, record("whole", 4))
 
 
 def saved(path):
