@@ -54,10 +54,12 @@ def read_stamped(path: PathLike, what: str, format: str, version: int) -> dict[s
 
 
 def check_version(found: object, readable: int, path: PathLike) -> None:
-    if str(found) != str(readable):
+    text = str(found)
+    if text != str(readable):
+        is_newer = text.isdecimal() and int(text) > readable
+        mend = "Upgrade stable-world." if is_newer else "Mend its version, or write the file again."
         raise UsageError(
-            f"{path} has format version {found}, and this release reads version {readable}. "
-            "Upgrade stable-world."
+            f"{path} has format version {text}, and this release reads version {readable}. {mend}"
         )
 
 

@@ -65,8 +65,9 @@ def test_a_benchmark_experiment_and_its_result():
 
 
 @pytest.mark.parametrize(("name", "load"), [("tasks", sw.Tasks.load), ("result", sw.load_result)])
-def test_a_newer_version_is_refused(tmp_path, name, load):
+@pytest.mark.parametrize(("version", "mend"), [("2", "Upgrade stable-world"), ("1.0", "Mend its")])
+def test_another_version_is_refused(tmp_path, name, load, version, mend):
     text = (SAMPLES / f"{name}.json").read_text()
-    (tmp_path / "new.json").write_text(text.replace('"version": 1', '"version": 2'))
-    with pytest.raises(sw.errors.UsageError, match="Upgrade stable-world"):
+    (tmp_path / "new.json").write_text(text.replace('"version": 1', f'"version": {version}'))
+    with pytest.raises(sw.errors.UsageError, match=mend):
         load(tmp_path / "new.json")
