@@ -58,9 +58,9 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
 
 def name_list(what: str, given: Any) -> list[str]:
     """None, one name or several, as a list without repeats."""
-    if given is None or isinstance(given, str):
-        return [] if given is None else [given]
-    names = list(given) if isinstance(given, Iterable) else [given]
+    if given is None:
+        return []
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in names):
         raise UsageError(f"{what} must be a name or a list of names, not {given!r}.")
     return list(dict.fromkeys(names))

@@ -14,13 +14,12 @@ import torch
 
 from stable_world import data
 from stable_world.errors import NotFoundError, UsageError
-from stable_world.files import PathLike, check_version, read_json
+from stable_world.files import PathLike, read_json
 from stable_world.model_folder import CONFIG, FOLDER, WEIGHTS, model_folder
 from stable_world.runs.config import plain_config
-from stable_world.runs.versions import VERSION
+from stable_world.runs.versions import VERSION, VERSION_KEY, check_tensor_file
 
 NORMALIZATION = "normalization.safetensors"
-_VERSION_KEY = "stable_world_version"
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def save_pretrained(
     target = Path(folder).expanduser()
     target.mkdir(parents=True, exist_ok=True)
     (target / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
-    metadata = {"format": "pt", _VERSION_KEY: str(VERSION)}
+    metadata = {"format": "pt", VERSION_KEY: str(VERSION)}
     for name, tensors in ((WEIGHTS, weights), (NORMALIZATION, statistics)):
         safetensors.torch.save_file(tensors, target / name, metadata)
         # safetensors leaves its files private, which locks out the rest of a shared project.
@@ -153,7 +152,7 @@ def _read_tensors(path: Path) -> dict[str, torch.Tensor]:
         raise NotFoundError(f"{path} is missing. Copy the whole {FOLDER} folder.")
     try:
         with safetensors.safe_open(path, "pt") as file:
-            check_version((file.metadata() or {}).get(_VERSION_KEY, VERSION), VERSION, path)
+            check_tensor_file(file.metadata(), path)
             return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise UsageError(f"{path} is damaged ({error}). Use another checkpoint.") from error

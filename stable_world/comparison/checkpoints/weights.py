@@ -15,10 +15,10 @@ import torch
 from stable_world.comparison.checkpoints.differences import Diff, diff
 from stable_world.comparison.checkpoints.nested import leaves
 from stable_world.errors import NotFoundError, UsageError
-from stable_world.files import PathLike, check_version
+from stable_world.files import PathLike
 from stable_world.model_folder import WEIGHTS, model_folder
 from stable_world.runs.pretrained import NORMALIZATION
-from stable_world.runs.versions import VERSION
+from stable_world.runs.versions import check_tensor_file
 
 Weights = torch.nn.Module | Mapping[str, Any] | PathLike
 
@@ -79,7 +79,7 @@ def _opened(source: Weights) -> Iterator[Mapping[str, Any]]:
             f"{path} is cut short, damaged or not a safetensors file ({error}). Copy it again."
         ) from error
     with file:
-        check_version((file.metadata() or {}).get("stable_world_version", VERSION), VERSION, path)
+        check_tensor_file(file.metadata(), path)
         yield _TensorFile(file)
 
 
