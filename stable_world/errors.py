@@ -8,6 +8,18 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
+__all__ = [
+    "DatasetError",
+    "EnvError",
+    "MissingDependencyError",
+    "NotFoundError",
+    "PolicyServerError",
+    "StableWorldError",
+    "StableWorldWarning",
+    "UsageError",
+    "WorkerError",
+]
+
 
 class StableWorldError(Exception):
     """Base of every error that the library raises on purpose."""

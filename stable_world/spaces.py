@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from stable_world.core.seeding import fresh_seed, stream
 from stable_world.errors import UsageError, unknown_name
 
+__all__ = ["Box", "Dict", "Discrete", "MultiDiscrete", "RGBBox", "reset_variation_space"]
+
 _T = TypeVar("_T")
 Constraint = Callable[[Any], bool]
 #: Values of factors, by dotted name or in nested dicts.
