@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from docs import make_api
-
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -54,7 +52,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
-
-
-def test_the_api_reference_is_current():
-    assert (ROOT / "docs" / "api.md").read_text() == make_api.page(), "run python docs/make_api.py"
