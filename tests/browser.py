@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import Page, sync_playwright
 
 FLAGS = [
@@ -48,17 +49,31 @@ class Visit:
         """Whether the page is wider than the window."""
         return self.page.evaluate("document.documentElement.scrollWidth > window.innerWidth")
 
+    def barriers(self):
+        """What axe-core finds against accessibility, of any impact, with every section unfolded."""
+        self.page.evaluate("document.querySelectorAll('details').forEach((d) => (d.open = true))")
+        return [
+            f"{each['id']} ({each['impact']}): {node['html'][:150]} {node['failureSummary']}"
+            for each in Axe().run(self.page).response["violations"]
+            for node in each["nodes"]
+        ]
+
+
+@contextmanager
+def launched(path):
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=FLAGS) as browser,
+    ):
+        yield browser
+
 
 @contextmanager
 def open_page(chromium, path, width=1200, height=900, **context):
     """``context`` goes to Playwright's ``new_page``, such as ``color_scheme="dark"``."""
     address = Path(path).resolve().as_uri()
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=chromium, args=FLAGS) as browser,
-    ):
-        size = {"width": width, "height": height}
-        page = browser.new_page(viewport=size, offline=True, **context)
+    size = {"width": width, "height": height}
+    with chromium.new_page(viewport=size, offline=True, **context) as page:
         page.set_default_timeout(90_000)
         visit = Visit(page)
 

@@ -32,10 +32,14 @@ def gl():
         pytest.skip("needs EGL: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def chromium():
-    """The path of the browser."""
-    return shutil.which("chromium") or pytest.skip("needs Chromium: apt-get install chromium")
+    """One browser for a file's tests. While it lives, this thread can run no other event loop."""
+    from tests.browser import launched
+
+    path = shutil.which("chromium") or pytest.skip("needs Chromium: apt-get install chromium")
+    with launched(path) as browser:
+        yield browser
 
 
 @pytest.hookimpl(wrapper=True)
