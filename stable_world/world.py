@@ -34,6 +34,7 @@ from stable_world.jobs.record.keeping import Keep
 from stable_world.jobs.record.recording import record_dataset
 from stable_world.jobs.record_video import record_video
 from stable_world.policy.base import Infos, PolicyLike
+from stable_world.provenance.settings import name_of
 
 
 class World:
@@ -355,6 +356,12 @@ class World:
         """Stop the workers and close the envs."""
         self.engine.close()
         self.envs.close()
+
+    def __repr__(self) -> str:
+        setup, policy = self.envs.setup, self.policy
+        env = setup.source if isinstance(setup.source, str) else name_of(setup.source)
+        acting = "no policy" if policy is None else f"policy {name_of(policy)}"
+        return f"<World {env!r}: {self.num_envs} envs, image_shape={setup.image_shape}, {acting}>"
 
     def __enter__(self) -> Self:
         return self

@@ -6,10 +6,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from stable_world import pages
 from stable_world.pages import printable
 
 FORMAT_VERSION = 1
 Status = Literal["passed", "warning", "failed", "skipped"]
+_TONES: dict[Status, pages.Tone] = {"passed": "good", "warning": "warning", "failed": "bad"}
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,17 @@ class CheckReport:
                 break_on_hyphens=False,
             )
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        failed = ", ".join(dict.fromkeys(each.check for each in self.failures))
+        text = f"Failed: {failed}." if failed else "No check failed."
+        rows = [
+            [each.check, pages.Cell(each.status, _TONES.get(each.status, "muted")), each.message]
+            for each in self.findings
+        ]
+        verdict = pages.Verdict(text, "bad" if failed else "good")
+        table = pages.Table(["Check", "Result", "Finding"], rows)
+        return pages.to_notebook(pages.Document("Checks", [verdict, table], self.subject))
 
 
 def crash(check: str, error: Exception) -> Finding:

@@ -13,9 +13,10 @@ class ProgressBar(tqdm):
     def __init__(
         self, label: str, total: int, verbose: int, *, initial: int = 0, unit: str = "episode"
     ) -> None:
-        super().__init__(
-            desc=label, total=total, initial=initial, unit=unit, disable=not verbose, miniters=1
-        )
+        # In a notebook, only a job that takes a while gets a bar, and it goes when the job ends.
+        place = {"file": _CellOutput(), "leave": False, "delay": 0.5} if _in_notebook() else {}
+        options = {"disable": not verbose, "miniters": 1, **place}
+        super().__init__(desc=label, total=total, initial=initial, unit=unit, **options)
 
 
 # tqdm's full lock is shared with forks: one killed while it prints would block all the others.
@@ -23,9 +24,33 @@ ProgressBar.set_lock(TqdmDefaultWriteLock.th_lock)
 
 
 def notify(message: str, verbose: int) -> None:
-    """Log through loguru, whose handlers are the user's: by default, stderr with the time."""
+    """Log through loguru, whose handlers are the user's: by default, stderr."""
     if verbose:
         from loguru import logger  # Workers never notify, and need not pay for the import.
 
         with ProgressBar.external_write_mode(sys.stderr):
-            logger.opt(depth=1).info(message)
+            bare = _in_notebook()
+            logger.opt(depth=1, raw=bare).info(message + "\n" * bare)
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+class _CellOutput:
+    """A file for tqdm, whose one line is an output of the notebook's cell. It needs no widgets."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self._handle = sys.modules["IPython"].display.DisplayHandle()
+        self._show = self._handle.display
+
+    def write(self, text: str) -> None:
+        if text.startswith("\r"):
+            self._show({"text/plain": text.strip()}, raw=True)
+            self._show = self._handle.update
+
+    def flush(self) -> None:
+        pass

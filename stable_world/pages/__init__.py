@@ -14,7 +14,7 @@ A report lists plain blocks, and never writes markup itself::
             ])
 
 ``BaseReport`` then gives ``str(report)``, the view in a notebook, and ``report.save(folder)``. With
-no report, ``to_text``, ``to_markdown`` and ``to_html`` take a ``Document`` directly.
+no report, ``to_text``, ``to_markdown``, ``to_html`` and ``to_notebook`` take a ``Document``.
 
 Every string in a block is plain text. Each renderer escapes it, and spells out control characters.
 What only a page can show goes in a ``Gallery`` (pictures and videos) or a ``Figure`` (anything
@@ -41,7 +41,7 @@ from stable_world.pages.blocks import (
     Verdict,
     printable,
 )
-from stable_world.pages.html import data_uri, render, to_html
+from stable_world.pages.html import data_uri, render, to_html, to_notebook
 from stable_world.pages.markdown import to_markdown
 from stable_world.pages.report import BaseReport, report_folder
 from stable_world.pages.text import to_text

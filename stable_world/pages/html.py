@@ -5,13 +5,21 @@ import functools
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from stable_world.pages.blocks import Document, printable
+from stable_world.pages.text import to_text
 
 
 def to_html(document: Document) -> str:
-    return str(render("stable_world.pages", "page.html", document=document))
+    return str(render(__package__, "page.html", document=document, framed=False))
+
+
+def to_notebook(document: Document) -> str:
+    """What a ``_repr_html_`` returns. A frame keeps the page's style and the notebook's apart."""
+    page = escape(str(render(__package__, "page.html", document=document, framed=True)))
+    text = escape(to_text(document))
+    return str(render(__package__, "frame.html", title=document.title, page=page, text=text))
 
 
 def render(package: str, template: str, **values: Any) -> Markup:

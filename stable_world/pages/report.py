@@ -4,13 +4,11 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-from markupsafe import escape
-
 from stable_world.core.files import PathLike, write_atomically
 from stable_world.core.plain import strict_json
 from stable_world.errors import UsageError
 from stable_world.pages.blocks import Document
-from stable_world.pages.html import render, to_html
+from stable_world.pages.html import to_html, to_notebook
 from stable_world.pages.markdown import to_markdown
 from stable_world.pages.text import to_text
 
@@ -44,10 +42,7 @@ class BaseReport(ABC):
         return str(self)
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's style and the notebook's apart.
-        document = self.document()
-        page = escape(to_html(document))
-        return str(render("stable_world.pages", "frame.html", title=document.title, page=page))
+        return to_notebook(self.document())
 
 
 def report_folder(folder: PathLike) -> Path:

@@ -26,6 +26,13 @@ class Field:
     #: For actions, the number of steps that its rows are gathered into.
     steps: int | None = None
 
+    @property
+    def tensor_shape(self) -> tuple[int, ...]:
+        """The shape that the user gets."""
+        if self.steps:
+            return self.steps, int(np.prod(self.shape)) // self.steps
+        return tuple(self.shape[n] for n in (0, 3, 1, 2)) if self.is_image else self.shape
+
 
 Layout = dict[str, Field]
 

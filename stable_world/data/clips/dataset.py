@@ -93,6 +93,26 @@ class HDF5Dataset(Clips):
     def __len__(self) -> int:
         return self._clips.total
 
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} {self.h5_path.name!r}: {len(self):,} clips of "
+            f"{len(self.episodes):,} episodes, num_steps={self.num_steps}, "
+            f"frameskip={self.frameskip}>"
+        )
+
+    def _repr_html_(self) -> str:
+        from stable_world import pages  # Loader workers need not pay for the import.
+
+        text = f"{len(self):,} clips of {len(self.episodes):,} episodes, with "
+        text += f"num_steps={self.num_steps} and frameskip={self.frameskip}. Each clip holds"
+        text += ":" if self.transform is None else ", before its transform:"
+        rows = [
+            [key, "text", ""] if each.dtype == TEXT else [key, each.dtype, each.tensor_shape]
+            for key, each in self._clip_fields(self.num_steps).items()
+        ]
+        blocks = (pages.Paragraph(text), pages.Table(["Key", "Type", "Shape"], rows))
+        return pages.to_notebook(pages.Document("Dataset", blocks, self.h5_path.name))
+
     def load_episode(self, episode_idx: int) -> Sample:
         """A whole episode: every ``frameskip``-th row, and every action.
 

@@ -78,6 +78,9 @@ class GoalDataset(Clips):
     def column_names(self) -> list[str]:
         return list(dict.fromkeys([*self.dataset.column_names, *self.goal_keys.values()]))
 
+    def __repr__(self) -> str:
+        return f"<GoalDataset {self.dataset.h5_path.name!r}: {len(self):,} clips with goals>"
+
     def __len__(self) -> int:
         return self._clips.total
 

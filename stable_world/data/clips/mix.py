@@ -57,6 +57,9 @@ class Mix(Clips, ConcatDataset[Sample]):
     def __len__(self) -> int:
         return self._slots.total
 
+    def __repr__(self) -> str:
+        return f"<Mix: {len(self):,} clips of {len(self.datasets)} datasets>"
+
     def refresh(self) -> int:
         """Refresh each dataset that can be, and return how many episodes they gained."""
         gained = sum(each.refresh() for each in self.datasets if hasattr(each, "refresh"))

@@ -198,6 +198,12 @@ class EvalResult(dict[str, Any]):
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))  # IPython would otherwise show it as a plain dict.
 
+    def _repr_html_(self) -> str:
+        from stable_world import pages  # Workers show nothing, and need not pay for the import.
+        from stable_world.jobs.evaluate.result_pages import result_document
+
+        return pages.to_notebook(result_document(self))
+
     def to_json(self) -> dict[str, Any]:
         """What ``save`` writes."""
         typed, asked = _PER_EPISODE | _PER_TASK, self.settings.get("eval_keys", ())

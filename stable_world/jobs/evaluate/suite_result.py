@@ -56,6 +56,12 @@ class SuiteResult(dict[str, EvalResult]):
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str:
+        from stable_world import pages  # Workers show nothing, and need not pay for the import.
+        from stable_world.jobs.evaluate.result_pages import suite_document
+
+        return pages.to_notebook(suite_document(self, self.warnings))
+
 
 class _File(TypedDict):
     scenarios: dict[str, dict[str, object]]
