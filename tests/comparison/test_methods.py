@@ -155,6 +155,13 @@ def test_runs_on_a_world_and_what_does_not_go_with_them():
         sw.compare(suite("x"), {"A": []})
 
 
+def test_an_env_with_few_starts_is_checked_after_its_policies_were_let_go():
+    lake = sw.Suite({"lake": "FrozenLake-v1"}, success="reward", verbose=0)
+    report = sw.compare(lake, {"A": sw.policy.RandomPolicy(), "B": sw.policy.RandomPolicy(1)}, 6)
+    assert report.results["A"]["lake"].distinct_starts == 1
+    assert report.pairs[0]["test"] == "mid-p McNemar"
+
+
 def test_a_warning_of_many_cells_is_given_once():
     alike = sw.Suite(dict.fromkeys("abc", Walk) | {"d": Pushed}, verbose=0)
     with pytest.warns(StableWorldWarning):

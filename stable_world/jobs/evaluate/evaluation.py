@@ -179,10 +179,13 @@ class Evaluation:
         return result
 
     def ignores_seed(self) -> bool:
-        if "tasks" in self._settings:
+        if "tasks" in self._settings or (seed := self._seed) is None:
             return False
         traits = {each.index: each.traits for each in self.outcomes if each.error is None}
-        return ignores_seed(self._engine.pool, traits, partial(self._spec, False))
+        # The policy may be gone, and only tasks need its history span.
+        return ignores_seed(
+            self._engine.pool, traits, lambda n: self._episodes.spec(seed, False, n, 1)
+        )
 
     def film(self, indices: Iterable[int]) -> dict[int, Outcome]:
         """Run these episodes again. Each has its mp4 as ``video``, unless its env failed."""
