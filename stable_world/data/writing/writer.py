@@ -19,6 +19,7 @@ from stable_world.data.commits.journal import TransactionalFile, journal_path
 from stable_world.data.commits.journal_format import PAGE
 from stable_world.data.commits.locks import gate_for_commit, no_hdf5_writer, sole_writer
 from stable_world.data.commits.recovery import recover
+from stable_world.data.hdf5.cache import with_small_cache
 from stable_world.data.hdf5.contents import append_contents, packed_contents
 from stable_world.data.hdf5.file_store import FileStore
 from stable_world.data.hdf5.metadata import Metadata, MetadataLog
@@ -201,7 +202,7 @@ class DatasetWriter:
         self._h5 = h5py.File(
             self._file, "r+" if self.before else "w", libver=("v108", "v108"), rdcc_nbytes=0
         )
-        self._handles.callback(self._h5.close)
+        self._handles.callback(with_small_cache(self._h5).close)
         self._handles.callback(self._file.abandon)  # Closing adds nothing that a commit lacks.
         self._columns = ColumnSet(self._h5, self._file.check)
         self._log = MetadataLog(self._h5, self.before.metadata if self.before else None)
