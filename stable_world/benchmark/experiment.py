@@ -1,6 +1,5 @@
 """The resolved experiment, which every run must share, and the files of its folder."""
 
-import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TypedDict, TypeVar
 import numpy as np
 
 from stable_world.benchmark.backends import BACKENDS, Backend, Batch, Layout
+from stable_world.core.digests import Digest
 from stable_world.core.files import PathLike, read_stamped, write_atomically
 from stable_world.core.validation import validated
 from stable_world.errors import UsageError, unknown_name
@@ -78,12 +78,12 @@ def read_file(path: PathLike, kind: str, shape: type[_Content]) -> _Content:
 
 def fingerprints(batches: Iterable[Batch]) -> dict[str, str]:
     """A hash for each role, of the values that training sees."""
-    hashers: dict[str, hashlib._Hash] = {}
+    hashers: dict[str, Digest] = {}
     for batch in batches:
         for role, values in batch.items():
             seen = values if role == "image" else values.astype(np.float32)
-            hashers.setdefault(role, hashlib.sha256()).update(seen.tobytes())
-    return {role: hasher.hexdigest()[:16] for role, hasher in hashers.items()}
+            hashers.setdefault(role, Digest()).update(seen.tobytes())
+    return {role: hasher.short() for role, hasher in hashers.items()}
 
 
 def batches_of(plan: Plan, part: str) -> np.ndarray:

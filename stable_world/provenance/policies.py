@@ -1,7 +1,6 @@
 """What is kept of a policy, to tell it from another."""
 
 import functools
-import hashlib
 import inspect
 import itertools
 import sys
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 import gymnasium as gym
 import numpy as np
 
+from stable_world.core.digests import Digest
 from stable_world.provenance.records import PolicyRecord
 from stable_world.provenance.settings import encode, name_of
 
@@ -62,12 +62,12 @@ def _weights(policy: object) -> str:
 def _digest(tensors: "list[torch.Tensor]") -> str:
     import torch
 
-    hasher = hashlib.sha256()
+    hasher = Digest()
     for tensor in tensors:
         if not torch.nn.parameter.is_lazy(tensor) and not tensor.is_quantized:
             dense = tensor.detach().cpu().to_dense().contiguous()
             hasher.update(dense.view(-1).view(torch.uint8).numpy().data)
-    return hasher.hexdigest()[:16] if tensors else ""
+    return hasher.short() if tensors else ""
 
 
 def _search(

@@ -1,7 +1,6 @@
 """Settings as JSON: how they are stored, read back, and told apart."""
 
 import functools
-import hashlib
 import importlib.metadata
 import inspect
 import json
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from stable_world.core.digests import Digest
 from stable_world.errors import UsageError
 
 _UNSET = "not set"
@@ -94,7 +94,7 @@ def holds_objects(encoded: object) -> bool:
 
 def digest(encoded: object) -> str:
     """A short fingerprint of encoded settings."""
-    return hashlib.sha256(json.dumps(encoded, sort_keys=True).encode()).hexdigest()[:16]
+    return Digest(json.dumps(encoded, sort_keys=True).encode()).short()
 
 
 def differences(stored: object, given: object, path: str = "") -> list[str]:

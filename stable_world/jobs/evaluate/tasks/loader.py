@@ -1,11 +1,11 @@
 """Checks tasks against a dataset and an env, and reads what each one needs."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from stable_world.core.digests import Digest
 from stable_world.core.episode import EpisodeSpec, Row, is_action, is_view
 from stable_world.core.plain import Json
 from stable_world.core.seeding import derive_seed
@@ -98,7 +98,7 @@ class TaskLoader:
         """The tasks, with a fingerprint of their rows that holds wherever the file is moved."""
         reader, tasks = self._reader, self._tasks
         starts = reader.offsets[tasks.episodes_idx] + tasks.start_steps
-        rows, hasher = np.append(starts, starts + tasks.goal_offset_steps - 1), hashlib.sha256()
+        rows, hasher = np.append(starts, starts + tasks.goal_offset_steps - 1), Digest()
         for name, kind in sorted(reader.kinds.items()):
             telling = is_action(name) or name in ("seed", "state", "observation", "proprio")
             if telling and not kind.is_frame and kind.dtype.kind in "biuf":
@@ -107,7 +107,7 @@ class TaskLoader:
             "episodes_idx": [*tasks.episodes_idx],
             "start_steps": [*tasks.start_steps],
             "goal_offset_steps": tasks.goal_offset_steps,
-            "rows": hasher.hexdigest()[:16],
+            "rows": hasher.short(),
             "callables": encode([vars(call) for call in self._calls]),
         }
 
