@@ -16,9 +16,9 @@ from stable_world import data
 from stable_world.core.files import PathLike, read_json
 from stable_world.core.model_folder import CONFIG, FOLDER, WEIGHTS, model_folder
 from stable_world.errors import NotFoundError, UsageError
+from stable_world.quirks.torch import bare_name, renaming
 from stable_world.runs.config import plain_config
 from stable_world.runs.versions import VERSION, VERSION_KEY, check_tensor_file
-from stable_world.runs.weight_names import bare_name, renaming
 
 NORMALIZATION = "normalization.safetensors"
 

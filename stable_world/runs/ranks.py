@@ -15,6 +15,7 @@ from pathlib import Path
 from torch import distributed
 
 from stable_world.errors import UsageError
+from stable_world.quirks.torch import job_store
 
 #: How long a rank waits for rank 0's Logger, and rank 0 for the others' part of a checkpoint.
 PATIENCE = timedelta(minutes=5)
@@ -41,7 +42,7 @@ class Ranks:
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         self._store = distributed.PrefixStore(
             f"stable_world/{attempt}/{next(_loggers_made)}",
-            distributed.distributed_c10d._get_default_store(),
+            job_store(),
         )
         self._store.set(f"folder/{self.rank}", self._folder)
         if self.rank and not (self._arrive(["folder/0"], PATIENCE) and self._shares_folder(0)):

@@ -4,7 +4,6 @@ import copy
 import enum
 import inspect
 import os
-import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 from torch.distributions import Distribution, Transform
 
 from stable_world.errors import UsageError
+from stable_world.quirks.torch import own_attributes, parameters_of
 
 _Plain = int | float | complex | str | bytes | enum.Enum | Set | None
 #: What can be compared as it is.
@@ -20,7 +20,6 @@ Leaf = torch.Tensor | np.ndarray | np.generic | _Plain
 #: Stands for a container with nothing in it, which can be lost like any other value.
 EMPTY = "(empty)"
 _NAMED_BY_TEXT = (os.PathLike, torch.device, torch.dtype, np.dtype)
-_MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module()))
 # How far the search for a model's attributes goes into what is not a module, such as a dataset.
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 256
 
@@ -55,8 +54,7 @@ def attributes(value: Any, path: str = "", depth: int = _SEARCH_DEPTH) -> dict[s
         parts = {
             _joined(prefix, name): part
             for prefix, module in value.named_modules()
-            for name, part in (vars(module) | module._parameters | module._buffers).items()
-            if name not in _MODULE_BOOKKEEPING
+            for name, part in own_attributes(module).items()
         }
     else:
         parts = {} if isinstance(value, torch.optim.Optimizer) else _parts(value) or {}
@@ -101,22 +99,12 @@ def _parts(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, Sequence | np.ndarray):
         return dict(enumerate(value))
     if isinstance(value, Distribution | Transform):
-        return {"type": type(value), **_parameters(value)}
+        return {"type": type(value), **parameters_of(value)}
     if hasattr(value, "__dataclass_fields__") and not hasattr(value, "__dict__"):
         return {name: getattr(value, name) for name in value.__dataclass_fields__}
     if hasattr(value, "__dict__") and not (inspect.ismodule(value) or inspect.isclass(value)):
         return dict(vars(value))
     return None
-
-
-def _parameters(distribution: Distribution | Transform) -> dict[str, Any]:
-    # Beta and a few others keep their parameters in a private member, as users' classes may.
-    caches = ("_param", "_cached_x_y", "_cache_size", "_validate_args")
-    return {
-        name: part
-        for name, part in vars(distribution).items()
-        if name not in caches and not isinstance(part, weakref.ref)
-    }
 
 
 def _joined(path: str, key: Hashable) -> str:

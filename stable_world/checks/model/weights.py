@@ -17,9 +17,9 @@ from stable_world.checks.model.nested import Leaf, copied, leaves
 from stable_world.core.files import PathLike
 from stable_world.core.model_folder import WEIGHTS, model_folder
 from stable_world.errors import NotFoundError, UsageError
+from stable_world.quirks.torch import renaming
 from stable_world.runs.pretrained import NORMALIZATION
 from stable_world.runs.versions import check_tensor_file
-from stable_world.runs.weight_names import renaming
 
 Weights = torch.nn.Module | Mapping[str, Any] | PathLike
 

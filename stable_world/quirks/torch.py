@@ -1,12 +1,37 @@
-"""``torch.compile`` and data parallelism add a part to the name of each weight that they wrap."""
+"""torch's private parts."""
 
+import weakref
 from collections import defaultdict
 from collections.abc import Collection
 
 import torch
+from torch.distributions import Distribution, Transform
 
 _PARALLEL = torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel
+#: What ``torch.compile`` and data parallelism add to the name of each weight that they wrap.
 _COMPILED, _REPLICATED = "_orig_mod", "module"
+_MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module()))
+_DISTRIBUTION_CACHES = ("_param", "_cached_x_y", "_cache_size", "_validate_args")
+
+
+def job_store() -> "torch.distributed.Store":
+    """The key-value store through which the ranks of a job found each other."""
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def own_attributes(module: torch.nn.Module) -> dict[str, object]:
+    """Its parameters, buffers and plain attributes, unset ones too, without its submodules."""
+    parts = vars(module) | module._parameters | module._buffers
+    return {name: part for name, part in parts.items() if name not in _MODULE_BOOKKEEPING}
+
+
+def parameters_of(distribution: Distribution | Transform) -> dict[str, object]:
+    # Beta and a few others keep their parameters in a private member, as users' classes may.
+    return {
+        name: part
+        for name, part in vars(distribution).items()
+        if name not in _DISTRIBUTION_CACHES and not isinstance(part, weakref.ref)
+    }
 
 
 def bare_name(model: torch.nn.Module, name: str) -> str:
