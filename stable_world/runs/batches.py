@@ -13,8 +13,8 @@ from stable_world.core.seeding import (
     seed_global_generators,
     stream,
 )
-from stable_world.errors import UsageError, whole_number
-from stable_world.runs.ranks import rank_and_size
+from stable_world.errors import UsageError, warn, whole_number
+from stable_world.runs.ranks import Ranks, rank_and_size
 
 Item = TypeVar("Item", covariant=True)
 Batch = TypeVar("Batch")
@@ -34,7 +34,7 @@ def step_batches(
     start: int = 0,
     seed: int = 0,
     collate_fn: Callable[[list[Item]], Batch] = default_collate,
-    split_ranks: bool = True,
+    split_ranks: bool | None = None,
     **loader_options: Any,
 ) -> DataLoader[Batch]:
     """A loader of the batches for steps ``start`` to ``steps - 1``.
@@ -44,8 +44,8 @@ def step_batches(
     and ``num_workers``, and leaves the global generators as they were. ``loader_options`` go to
     ``DataLoader``.
 
-    In a ``torch.distributed`` job, the ranks take the batches of that one order in turn, so each
-    has ``batch_size`` items of its own at each step. With ``split_ranks=False`` each gets them all.
+    With ``split_ranks``, the ranks of a ``torch.distributed`` job take the batches of that one
+    order in turn. By default they do once they have made a Logger on the same folder.
     """
     if len(dataset) == 0:
         raise UsageError("The dataset is empty. Are its clips longer than its episodes?")
@@ -53,7 +53,14 @@ def step_batches(
         dataset, whole_number("batch_size", batch_size), whole_number("seed", seed, 0), collate_fn
     )
     start, steps = whole_number("start", start, 0), whole_number("steps", steps, 0)
-    rank, size = rank_and_size() if split_ranks else (0, 1)
+    rank, size = rank_and_size()
+    if split_ranks is None and size > 1 and not (split_ranks := Ranks.have_shared):
+        warn(
+            "The ranks share no Logger, so step_batches does not split the batches among them. "
+            "Pass split_ranks=True to split them, or False if you give each rank its own data."
+        )
+    if not split_ranks:
+        rank, size = 0, 1
     return DataLoader(
         batches,
         batch_size=None,

@@ -157,7 +157,7 @@ class Logger:
                 f"There is no checkpoint in {self.log_dir}. Ask logger.has_checkpoint first."
             )
         state = training_state.read_for_rank(
-            self.last_checkpoint, self._ranks.rank, self._ranks.size
+            self.last_checkpoint, self._ranks.rank, self._ranks.replicas
         )
         pairs = training_state.match(state, optimizer, scheduler, extra or {})
         saved = pretrained.load_pretrained(self.last_checkpoint, model)
@@ -272,8 +272,9 @@ class _FolderLock:
             stack.enter_context(locks.held(log_dir / ".lock", log_dir))
         except locks.BusyError:
             raise UsageError(
-                f"Another process is logging to {log_dir}. Give this run another folder; in "
-                "distributed training, make the Logger after init_process_group."
+                f"Another process is logging to {log_dir}. Give this run another folder. To share "
+                "it in distributed training, make the Logger on every rank, right after "
+                "torch.distributed.barrier()."
             ) from None
 
 

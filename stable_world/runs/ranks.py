@@ -7,20 +7,21 @@ rank makes a Logger.
 import itertools
 import json
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
+from typing import ClassVar
 
 from torch import distributed
 
 from stable_world.errors import UsageError
 from stable_world.quirks.torch import job_store
 
-#: How long a rank waits for rank 0's Logger, and rank 0 for the others' part of a checkpoint.
-PATIENCE = timedelta(minutes=5)
-#: How long rank 0's first save waits to learn whether the others make a Logger at all.
-GRACE = timedelta(seconds=5)
+#: Seconds that a Logger waits to learn whether any other rank makes one.
+GRACE = 10.0
+#: Seconds to wait for a rank that has to come: to a shared Logger, or with its part of a save.
+PATIENCE = 300.0
 _loggers_made = itertools.count()
 
 
@@ -31,22 +32,35 @@ def rank_and_size() -> tuple[int, int]:
 
 
 class Ranks:
-    """One Logger's place among them. A Logger with a folder of its own is rank 0 of 1."""
+    """One Logger's place among them. Unless every rank names its folder, it is rank 0 of 1."""
+
+    #: Whether this process has kept a run together with the other ranks.
+    have_shared: ClassVar[bool] = False
 
     def __init__(self, log_dir: Path) -> None:
         self.rank, self.size = rank_and_size()
-        self._folder, self._saves = str(log_dir), 0
+        #: How many ranks' states a checkpoint needs. One, if each rank has a run of its own.
+        self.replicas = self.size
+        self._saves = itertools.count()
         if self.size == 1:
             return
         # torchrun's store outlives a restart of its workers.
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._store = distributed.PrefixStore(
-            f"stable_world/{attempt}/{next(_loggers_made)}",
-            job_store(),
+        prefix, folder = f"stable_world/{attempt}/{next(_loggers_made)}", str(log_dir)
+        store = self._store = distributed.PrefixStore(prefix, job_store())
+        store.add(folder, 1)
+        store.set(f"folder/{self.rank}", folder)
+        keys = [f"folder/{rank}" for rank in range(self.size)]
+        # Once two ranks have named this folder, the rest are only late.
+        met = self._arrive(keys, GRACE) or (
+            store.add(folder, 0) > 1 and self._arrive(keys, PATIENCE)
         )
-        self._store.set(f"folder/{self.rank}", self._folder)
-        if self.rank and not (self._arrive(["folder/0"], PATIENCE) and self._shares_folder(0)):
-            self.rank, self.size = 0, 1
+        agree = met and all(store.get(key).decode() == folder for key in keys)
+        # The first rank to decide does so for all, so a late one never joins a lone Logger.
+        if store.compare_set("shared", "", str(agree)) == b"True":
+            Ranks.have_shared = True
+        else:
+            self.rank, self.size, self.replicas = 0, 1, 1 if met else self.size
 
     @contextmanager
     def telling(self, event: str) -> Iterator[None]:
@@ -68,17 +82,17 @@ class Ranks:
     @contextmanager
     def leading_save(self, name: str) -> Iterator[Callable[[Path], None]]:
         """Gives a function that has the other ranks write their part into a draft of ``name``."""
-        save, others = self._next_save(), self._others()
+        save, others = f"save {next(self._saves)}", range(1, self.size)
 
         def gather(draft: Path) -> None:
             if not others:
                 return
-            self._store.set(f"{save}/draft", json.dumps([name, str(draft), others]))
+            self._store.set(f"{save}/draft", json.dumps([name, str(draft)]))
             if not self._arrive([f"{save}/{rank}" for rank in others], PATIENCE):
                 raise UsageError(
-                    f"Rank 0 waited {PATIENCE} for the other ranks to save {name!r}. Every rank "
-                    "that makes the Logger must call save_checkpoint, since each has generators "
-                    "of its own."
+                    f"Rank 0 waited {PATIENCE:g} s for the other ranks to save {name!r}. Every "
+                    "rank that makes the Logger must call save_checkpoint, since each has "
+                    "generators of its own."
                 )
             for rank in others:
                 self.hear(save, rank)
@@ -88,38 +102,25 @@ class Ranks:
                 yield gather
             finally:
                 if self.size > 1:  # Frees those who wait for a draft that will not come.
-                    self._store.set(f"{save}/draft", json.dumps([name, "", []]))
+                    self._store.set(f"{save}/draft", json.dumps([name, ""]))
 
     def follow_save(self, name: str, write: Callable[[Path], None]) -> None:
         """Write this rank's part when rank 0 asks, and wait until the checkpoint is in place."""
-        save = self._next_save()
-        leaders, draft, asked = json.loads(self._store.get(f"{save}/draft"))
+        save = f"save {next(self._saves)}"
+        leaders, draft = json.loads(self._store.get(f"{save}/draft"))
         with self.telling(save):
             if leaders != name:
                 raise UsageError(
                     f"Rank 0 saves {leaders!r}, and rank {self.rank} saves {name!r}. Call "
                     "save_checkpoint on every rank, at the same step."
                 )
-            if self.rank in asked:
+            if draft:
                 write(Path(draft))
         self.hear(save)
 
-    def _next_save(self) -> str:
-        self._saves += 1
-        return f"save {self._saves}"
-
-    def _others(self) -> list[int]:
-        keys = {rank: f"folder/{rank}" for rank in range(1, self.size)}
-        if keys and self._saves == 1:
-            self._arrive(list(keys.values()), GRACE)
-        return [r for r, key in keys.items() if self._store.check([key]) and self._shares_folder(r)]
-
-    def _shares_folder(self, rank: int) -> bool:
-        return self._store.get(f"folder/{rank}").decode() == self._folder
-
-    def _arrive(self, keys: list[str], within: timedelta) -> bool:
-        try:
-            self._store.wait(keys, within)
-        except RuntimeError:  # Each kind of store raises another subclass.
-            return False
-        return True
+    def _arrive(self, keys: list[str], seconds: float) -> bool:
+        # Not the store's own wait, which prints errors when its time is up.
+        deadline = time.monotonic() + seconds
+        while not (arrived := self._store.check(keys)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return arrived

@@ -3,7 +3,6 @@
 import json
 import sys
 import warnings
-from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -46,9 +45,36 @@ def refusal(call, *arguments, **keywords):
         return str(error)
 
 
+def batches(**keywords):
+    return [batch.tolist() for batch in sw.runs.step_batches(range(24), 4, 6, **keywords)]
+
+
+def apart(out, rank):
+    """Each rank keeps a run of its own."""
+    model = nn.Linear(1, 1)
+    with warnings.catch_warnings(record=True) as said:
+        sw.Logger({}, out / f"own {rank}").save_checkpoint(rank, model, None)
+        sw.Logger({}, out / f"own {rank}").load_last_training_state(model, None)
+        found = {"own batches": batches(), "split batches": batches(split_ranks=True)}
+    return found | {"own warnings": [str(each.message) for each in said]}
+
+
+def late(out, rank):
+    """Rank 1 makes a Logger while rank 0 waits at a barrier. Then rank 0 comes."""
+    ranks.GRACE = 0.1
+    if rank == 1:
+        logger = sw.Logger({}, out / "rank 1 alone")
+        logger.log_dict({"loss": 1}, 1)
+        logger.save_checkpoint(1, nn.Linear(1, 1), None)
+    distributed.barrier()
+    found = {"late": refusal(sw.Logger, {}, out / "rank 1 alone") if rank == 0 else None}
+    distributed.barrier()
+    ranks.GRACE = ranks.PATIENCE
+    return found
+
+
 def misuse(out, rank):
     model = nn.Linear(1, 1)
-    sw.Logger({}, out / f"own {rank}").save_checkpoint(rank, model, None)
     save = sw.Logger({}, out / "shared").save_checkpoint
     found = {
         "unequal steps": refusal(save, rank, model, None),
@@ -57,7 +83,7 @@ def misuse(out, rank):
     }
     save(6, model, None)
     if rank == 0:
-        ranks.PATIENCE = ranks.GRACE = timedelta(seconds=0.1)
+        ranks.PATIENCE = ranks.GRACE = 0.1
         found["lone save"] = refusal(save, 7, model, None)
         sw.Logger({}, out / "alone").save_checkpoint(1, model, None)
         with warnings.catch_warnings(record=True) as said:
@@ -69,7 +95,9 @@ def misuse(out, rank):
 if __name__ == "__main__":
     out, device = Path(sys.argv[1]), sys.argv[2]
     distributed.init_process_group("gloo")
-    found = {"unbroken": train(out / "unbroken", 8, 0, device)}
+    found = late(out, distributed.get_rank()) | apart(out, distributed.get_rank())
+    found["unbroken"] = train(out / "unbroken", 8, 0, device)
+    found["unsplit batches"] = batches(split_ranks=False)
     train(out / "resumed", 5, 0, device)
     # Another seed, so that only what the checkpoint restores can make the runs agree.
     found["resumed"] = train(out / "resumed", 8, 99, device)

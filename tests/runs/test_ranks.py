@@ -65,3 +65,19 @@ def test_a_logger_that_one_rank_has_to_itself_works_and_warns_on_resume(job):
     assert (out / "own 0/checkpoints/000000").is_dir()
     assert (out / "own 1/checkpoints/000001").is_dir()
     assert "replicas drift apart" in found[0]["lone load"]
+
+
+def test_ranks_that_share_no_logger_get_the_batches_of_a_single_process(job):
+    _, found = job
+    for own in found:
+        assert own["own batches"] == own["unsplit batches"] == ranked_trainer.batches()
+        (warning,) = own["own warnings"]
+        assert "split_ranks=True" in warning
+    assert found[1]["split batches"][:3] == ranked_trainer.batches()[1::2]
+
+
+def test_a_logger_on_rank_1_alone_writes_and_a_rank_that_comes_too_late_is_refused(job):
+    out, found = job
+    assert sw.runs.read_metrics(out / "rank 1 alone") == [{"mode": "train", "step": 1, "loss": 1}]
+    assert (out / "rank 1 alone/checkpoints/000001").is_dir()
+    assert "barrier()" in found[0]["late"]
