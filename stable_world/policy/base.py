@@ -16,30 +16,29 @@ _Method = TypeVar("_Method", bound=Callable[..., object])
 
 
 class Policy(Protocol):
-    """What a World needs of a policy.
+    """What a World needs of a policy: ``get_action``. All else is optional.
 
-    These are used where they exist: ``reset(seeds)``, called with one seed per env before episodes
-    start; ``seed`` and ``set_seed(seed)``; an ``active_mask`` parameter of ``get_action``, which
-    receives a boolean array that is False for finished envs; and ``settings()``, a dict of plain
-    values that is stored with datasets and results, and must match on resume.
+    These are used where they exist:
+
+    - ``set_env(envs)``, called before the policy acts in a World;
+    - ``reset(seeds)``, called with one seed per env before episodes start;
+    - ``seed`` and ``set_seed(seed)``;
+    - an ``active_mask`` parameter of ``get_action``, which receives a boolean array that is False
+      for finished envs;
+    - ``settings()``, a dict of plain values that is stored with datasets and results, and must
+      match on resume.
 
     With ``reset_envs(seeds)``, which maps the envs that start an episode to their seeds, a finished
     env is refilled at once, unless ``refills`` is False. Such a policy may also have
     ``get_chunks(infos, envs)``, as ``ChunkedPolicy`` describes it.
     """
 
-    def set_env(self, envs: Any, /) -> None: ...
-
     def get_action(self, infos: Infos, /) -> Any:
         """One action per env, from infos of shape ``(num_envs, history_size, ...)``."""
 
 
-class _Acts(Protocol):
-    def get_action(self, infos: Infos, /) -> Any: ...
-
-
-#: What every job takes: ``set_env`` may be missing, and a function stands for ``get_action``.
-PolicyLike = _Acts | Callable[[Infos], Any]
+#: What every job takes: a function stands for ``get_action``.
+PolicyLike = Policy | Callable[[Infos], Any]
 
 
 def ignores_infos(get_action: _Method) -> _Method:
