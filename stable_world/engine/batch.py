@@ -1,6 +1,8 @@
 """The envs as the loop sees them during one run, and the kind that steps in this process."""
 
 import contextlib
+import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
@@ -9,14 +11,16 @@ from typing import Any, Generic, Protocol, TypeVar
 from gymnasium import Space
 
 from stable_world.core.actions import Chunk, split_actions
-from stable_world.core.episode import EpisodeSpec
+from stable_world.core.episode import EpisodeSpec, Row
 from stable_world.core.seeding import preserved_global_generators
 from stable_world.engine.envs.slot import Slot, idle_the_rest
 from stable_world.engine.failures import Failure, OnError, failure_of
-from stable_world.engine.sink import Sink, SinkFactory
+from stable_world.engine.sink import Sink, SinkFactory, as_bytes, room_to_wait
 from stable_world.engine.time_spent import TimeSpent
 
 HEARTBEAT_SECONDS = 0.2
+#: At most this many steps of an episode wait to be skimmed.
+_MOST_STEPS = 100
 Result = TypeVar("Result")
 
 
@@ -28,7 +32,7 @@ class Assignment(Generic[Result]):
     on_error: OnError
     reads_infos: bool = True
     asks_expert: bool = False
-    #: Whether frames that the policy will not see may go undrawn.
+    #: Whether frames that the policy will not see may go undrawn: no sink needs any but the first.
     skips_frames: bool = False
     #: Whether the envs must be in this process.
     here: bool = False
@@ -73,6 +77,23 @@ def as_chunks(
     return dict(zip(due, zip(split_actions(space, actions, due, num_envs)), strict=True))
 
 
+@dataclass(slots=True)
+class _Stretch:
+    first: int
+    keys: tuple[str, ...]
+    _rows: list[Row]
+
+    @property
+    def rewards(self) -> list[float]:
+        return [row["reward"] for row in self._rows]
+
+    def data(self, key: str) -> list[bytes]:
+        return [as_bytes(row.get(key)) for row in self._rows]
+
+    def rows(self, numbers: Iterable[int]) -> Iterable[Row]:
+        return map(self._rows.__getitem__, numbers)
+
+
 class LocalBatch(Generic[Result]):
     """Steps slots one after another."""
 
@@ -82,6 +103,9 @@ class LocalBatch(Generic[Result]):
         self._slots, self._assignment = slots, assignment
         self._space = slots[0].env.action_space
         self._sinks: dict[int, Sink[Result]] = {}
+        #: For each env, the rows that its sink has yet to see, and how many of them may wait.
+        self._waiting: list[list[Row]] = [[] for _ in slots]
+        self._room = [0] * len(slots)
         self._chunks: Mapping[int, Chunk] = {}
         self._policy_seconds = 0.0
         self.ended: dict[int, Result | Failure] = {}
@@ -108,23 +132,17 @@ class LocalBatch(Generic[Result]):
             error.add_note(f"While starting {spec}.")
             self._fail(position, error)
             return
-        begun = perf_counter()
+        self.time.physics += perf_counter() - began
         sink = self._sinks[position] = self._assignment.make_sink(spec)
-        try:
-            if not sink.add(slot):
-                self._finish(position)
-        except Exception as error:
-            error.add_note(f"In {spec}.")
-            raise
-        self.time.physics += begun - began
-        self.time.scoring += perf_counter() - begun
+        room = room_to_wait(slot.row, len(self._slots), _MOST_STEPS) if sink.skims else 1
+        self._room[position] = room - 1
+        self._show(position)
 
     def due(self) -> list[int]:
         return sorted(self._sinks)
 
     def step(self, actions: Any, policy_seconds: float) -> None:
-        slots = self._slots
-        due = {position: slots[position].spec for position in self.due()}
+        due = {position: self._slots[position].spec for position in self.due()}
         self.play(as_chunks(self._space, actions, due, len(self._slots)), policy_seconds)
 
     def play(self, chunks: Mapping[int, Chunk], policy_seconds: float) -> None:
@@ -132,39 +150,32 @@ class LocalBatch(Generic[Result]):
 
     def wait(self) -> Iterator[None]:
         chunks, self._chunks = self._chunks, {}
-        assignment, slots, sinks = self._assignment, self._slots, self._sinks
-        skips = assignment.skips_frames
-        seen = slots[0].history.span if assignment.reads_infos else 0
-        now = last_sign = perf_counter()
-        physics = scoring = 0.0
+        assignment, slots, time = self._assignment, self._slots, self.time
+        # How many of a chunk's last steps are drawn.
+        drawn: float = slots[0].history.span if assignment.reads_infos else 0
+        drawn = drawn if assignment.skips_frames else math.inf
+        began, scoring = perf_counter(), time.scoring
         for position, chunk in chunks.items():
-            slot, add, left = slots[position], sinks[position].add, len(chunk)
+            slot, left = slots[position], len(chunk)
+            waiting, room = self._waiting[position], self._room[position]
             slot.policy_seconds += self._policy_seconds
             for action in chunk:
-                if now > last_sign + HEARTBEAT_SECONDS:
+                if (seconds := perf_counter() - began) > HEARTBEAT_SECONDS:
+                    time.physics += seconds
                     yield None
-                    now = last_sign = perf_counter()
+                    began = perf_counter()
                 left -= 1
                 try:
-                    slot.step(action, not skips or left < seen)
+                    slot.step(action, left < drawn)
                 except Exception as error:
                     error.add_note(f"In step {slot.steps + 1} of {slot.spec}.")
                     self._fail(position, error)
                     break
-                stepped = perf_counter()
-                physics += stepped - now
-                try:
-                    if not (add(slot) and slot.live):
-                        self._finish(position)
-                except Exception as error:
-                    error.add_note(f"In {slot.spec}.")
-                    raise
-                now = perf_counter()
-                scoring += now - stepped
-                if not slot.live:
+                if slot.live and len(waiting) < room:
+                    waiting.append(slot.row)
+                elif not self._show(position):
                     break
-        self.time.physics += physics
-        self.time.scoring += scoring
+        time.physics += perf_counter() - began - (time.scoring - scoring)
 
     def close(self) -> None:
         self._chunks = {}
@@ -179,10 +190,25 @@ class LocalBatch(Generic[Result]):
                 with preserved_global_generators(), contextlib.suppress(Exception):
                     slot.reset(next(iter(specs.values())))
 
-    def _finish(self, position: int) -> None:
-        self._slots[position].live = False
-        self.ended[position] = self._sinks[position].finish(self._slots[position])
-        self._release(position)
+    def _show(self, position: int) -> bool:
+        """Have the sink skim the waiting rows and see the latest. False once the episode ends."""
+        slot, sink, began = self._slots[position], self._sinks[position], perf_counter()
+        try:
+            if waiting := self._waiting[position]:
+                first = slot.steps - len(waiting)
+                for keys, alike in itertools.groupby(waiting, tuple):
+                    sink.skim(_Stretch(first, keys, rows := list(alike)))
+                    first += len(rows)
+                waiting.clear()
+            slot.live = sink.add(slot) and slot.live
+            if not slot.live:
+                self.ended[position] = sink.finish(slot)
+                self._release(position)
+        except Exception as error:
+            error.add_note(f"In {slot.spec}.")
+            raise
+        self.time.scoring += perf_counter() - began
+        return slot.live
 
     def _fail(self, position: int, error: Exception) -> None:
         spec = self._slots[position].spec
@@ -193,6 +219,7 @@ class LocalBatch(Generic[Result]):
     def _release(self, position: int) -> None:
         slot = self._slots[position]
         slot.live, drawing = False, slot.take_drawing_seconds()
+        self._waiting[position].clear()
         if sink := self._sinks.pop(position, None):
             self.time.drawing += drawing
             self.time.physics -= drawing

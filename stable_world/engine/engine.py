@@ -97,13 +97,16 @@ class Engine:
         *,
         on_error: OnError = None,
         here: bool = False,
+        sees_frames: bool = True,
     ) -> Iterator[Iterator[Result | Failure | None]]:
         """In a ``with`` block, an iterator over the results, with None now and then in between.
 
         Leaving the block stops the work and gives the global generators back. ``here`` keeps the
         work in this process. With ``on_error="continue"``, a result may be a ``Failure``.
+        ``sees_frames=False`` promises that the sinks need no frame after an episode's first.
         """
-        assignment, self.time_spent = Assignment(make_sink, on_error, here=here), TimeSpent()
+        assignment = Assignment(make_sink, on_error, skips_frames=not sees_frames, here=here)
+        self.time_spent = TimeSpent()
         with preserved_global_generators():
             if self._scheduler is None or here:
                 driver = PolicyDriver(policy, self.pool)
@@ -113,16 +116,6 @@ class Engine:
                 results = self._scheduler.run(job, waves, self.time_spent)
             with contextlib.closing(results):
                 yield until_hopeless(results) if on_error == "continue" else results
-
-    def collect(
-        self,
-        policy: PolicyLike,
-        waves: Iterable[Wave],
-        make_sink: SinkFactory[Result],
-        on_error: OnError = None,
-    ) -> list[Result | Failure]:
-        with self.run(policy, waves, make_sink, on_error=on_error) as results:
-            return [result for result in results if result is not None]
 
     def close(self) -> None:
         if self._scheduler is not None:

@@ -36,8 +36,8 @@ def run_episodes(
     if not (first := next(remaining, None)):
         return
     skips_frames = (
-        (driver.gives_chunks or not driver.reads_infos)
-        and not getattr(assignment.make_sink, "sees_frames", True)
+        assignment.skips_frames
+        and (driver.gives_chunks or not driver.reads_infos)
         and driver.pool.may_skip_frames(first[0])
     )
     batch = driver.pool.batch(

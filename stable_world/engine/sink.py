@@ -1,14 +1,18 @@
 """How a job watches episodes: what it sees of each step, and what it gives back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from stable_world.core.episode import EpisodeSpec, Restoration, Row
+from stable_world.core.episode import EpisodeSpec, Restoration, Row, is_view
 from stable_world.media.images import Shape
+from stable_world.provenance.settings import encode
 
 Result = TypeVar("Result", covariant=True)
+#: The steps that wait to be skimmed take at most this much memory, in all the envs together.
+_MOST_BYTES = 2**25
+_NUMPY = np.ndarray, np.generic
 
 
 class Step(Protocol):
@@ -54,19 +58,6 @@ class Step(Protocol):
         """The views and the goal image, for films."""
 
 
-class Sink(Protocol[Result]):
-    """Watches one episode beside its env, and turns it into a result."""
-
-    def add(self, step: Step) -> bool:
-        """See the first step and each later one. False ends the episode."""
-
-    def finish(self, step: Step) -> Result: ...
-
-    def discard(self) -> None:
-        """Free what the sink holds. Called in the end, whether or not ``finish`` was."""
-        return  # Most hold nothing. With no body, a subclass would have to define it.
-
-
 class Stretch(Protocol):
     """Steps in a row, all with the same keys, that are neither an episode's first nor its last."""
 
@@ -77,17 +68,48 @@ class Stretch(Protocol):
     @property
     def keys(self) -> tuple[str, ...]: ...
 
-    def column(self, key: str) -> np.ndarray:
-        """The key's value at each of the steps."""
+    @property
+    def rewards(self) -> list[float]: ...
+
+    def data(self, key: str) -> list[bytes]:
+        """The key's value at each of the steps, as ``as_bytes`` gives it."""
+
+    def rows(self, numbers: Iterable[int]) -> Iterable[Row]:
+        """The rows of these steps, which count from 0."""
 
 
-class Skimmer(Sink[Result], Protocol):
-    """A sink that a vector simulator may show many steps at once, and the next one with ``add``."""
+class Sink(Protocol[Result]):
+    """Watches one episode beside its env, and turns it into a result."""
 
-    skims: bool
+    #: Whether it may be shown steps late and many at once, which is quicker. It cannot then end the
+    #: episode or ask for frames. The first step, the last and some between still come to ``add``.
+    skims: bool = False
 
-    def skim(self, stretch: Stretch) -> None: ...
+    def add(self, step: Step) -> bool:
+        """See the first step and each later one. False ends the episode."""
+
+    def skim(self, stretch: Stretch) -> None:
+        raise TypeError(f"{type(self).__name__} takes one step at a time.")
+
+    def finish(self, step: Step) -> Result: ...
+
+    def discard(self) -> None:
+        """Free what the sink holds. Called in the end, whether or not ``finish`` was."""
+        return  # Most hold nothing. With no body, a subclass would have to define it.
 
 
-#: One whose ``sees_frames`` is False promises that its sinks need no frames after the first.
 SinkFactory = Callable[[EpisodeSpec], Sink[Result]]
+
+
+def room_to_wait(first_row: Mapping[str, object], copies: int, most: int) -> int:
+    """How many steps may wait to be skimmed, if each is ``copies`` such rows. Frames never wait."""
+    if any(map(is_view, first_row)):
+        return 1
+    size = sum(getattr(value, "nbytes", 0) + 100 for value in first_row.values())
+    return max(1, min(most, _MOST_BYTES // (size * copies)))
+
+
+def as_bytes(value: object) -> bytes:
+    if isinstance(value, _NUMPY) and value.dtype.kind != "O":
+        return value.tobytes()
+    return repr(encode(value)).encode()

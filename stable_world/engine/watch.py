@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,12 +13,11 @@ from stable_world.core.seeding import preserved_global_generators
 from stable_world.engine.driver import holds_unseeded_generator
 from stable_world.engine.engine import Engine
 from stable_world.engine.envs.pool import EnvPool
-from stable_world.engine.sink import Step
+from stable_world.engine.sink import Step, Stretch, as_bytes
 from stable_world.engine.vector.promise import MEANINGS
 from stable_world.policy.base import PolicyLike
 from stable_world.provenance.settings import encode
 
-_NUMPY = np.ndarray, np.generic
 _OPENING_STEPS = 24
 #: A controller that saturates or has few actions seldom takes so many different ones in a row.
 _TELLING_STEPS = 5
@@ -70,7 +69,7 @@ class Watch:
                 self._frames = {}
         self.is_done = step.steps >= _OPENING_STEPS and not self._frames
 
-    def skim(self, first: int, actions: np.ndarray) -> None:
+    def skim(self, first: int, actions: Sequence[bytes]) -> None:
         """Steps without frames, from the bytes of each one's action."""
         self._opening += map(zlib.crc32, actions[: max(0, _OPENING_STEPS + 1 - first)])
 
@@ -82,10 +81,10 @@ class Watch:
         return Traits(self._start, self._opening, frame, moved, step.cut_off)
 
 
-def as_bytes(value: object) -> bytes:
-    if isinstance(value, _NUMPY) and value.dtype.kind != "O":
-        return value.tobytes()
-    return repr(encode(value)).encode()
+def actions_of(stretch: Stretch, keys: Iterable[str]) -> list[bytes]:
+    """The bytes of each step's action, whose parts have these keys."""
+    parts = [stretch.data(key) for key in keys]
+    return parts[0] if len(parts) == 1 else list(map(b"".join, zip(*parts, strict=True)))
 
 
 def state_digest(step: Step) -> str:

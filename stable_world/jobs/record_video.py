@@ -11,7 +11,7 @@ from stable_world.core.files import PathLike
 from stable_world.core.progress import notify
 from stable_world.engine.engine import Engine
 from stable_world.engine.seeds_and_options import Options, checked_options, checked_seed, drawn_seed
-from stable_world.engine.sink import Step
+from stable_world.engine.sink import Sink, Step
 from stable_world.errors import UsageError, name_list, unknown_name, warn, whole_number
 from stable_world.media.images import stack_vertically, viewable
 from stable_world.media.video import VideoWriter
@@ -80,7 +80,7 @@ class _Filmed:
     left_out: set[str]
 
 
-class _Film:
+class _Film(Sink[_Filmed]):
     def __init__(self, path: Path, fps: float, views: Sequence[str]) -> None:
         self._video, self._compose = VideoWriter(path, fps), Composer(views)
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
-from stable_world.core.episode import EpisodeSpec, Row, is_view
+from stable_world.core.episode import EpisodeSpec, Row
 from stable_world.engine.batch import Assignment, Result
 from stable_world.engine.failures import Failure, failure_of
+from stable_world.engine.sink import Sink, as_bytes, room_to_wait
 from stable_world.engine.time_spent import TimeSpent
 from stable_world.engine.vector.rows import Rows
 from stable_world.policy.observations import observation_of
@@ -17,8 +18,8 @@ from stable_world.policy.observations import observation_of
 if TYPE_CHECKING:
     from stable_world.engine.vector.pool import VectorPool
 
-#: Steps wait for the sinks until there are this many, or this many bytes of them.
-_MOST_STEPS, _MOST_BYTES = 1024, 2**25
+#: At most this many steps wait to be skimmed.
+_MOST_STEPS = 1024
 
 
 class _Step:
@@ -50,22 +51,33 @@ class _Columns(dict[str, np.ndarray]):
     """For each key that is asked for, the waiting steps' values as ``(envs, steps, ...)``."""
 
     def __init__(self, steps: Sequence[Rows]) -> None:
-        self._steps = steps
+        self.steps = steps
 
     def __missing__(self, key: str) -> np.ndarray:
-        self[key] = np.array([rows.values[key] for rows in self._steps]).swapaxes(0, 1)
+        self[key] = np.array([rows.values[key] for rows in self.steps]).swapaxes(0, 1).copy()
         return self[key]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Stretch:
     first: int
     keys: tuple[str, ...]
     _columns: _Columns
-    _place: tuple[int, slice]
+    _env: int
+    _length: int
 
-    def column(self, key: str) -> np.ndarray:
-        return self._columns[key][self._place]
+    @property
+    def rewards(self) -> list[float]:
+        return self._columns["reward"][self._env, : self._length].tolist()
+
+    def data(self, key: str) -> list[bytes]:
+        values = self._columns[key][self._env, : self._length]
+        if values.dtype.hasobject or not values.size:
+            return list(map(as_bytes, values))
+        return np.frombuffer(values, f"V{values.nbytes // self._length}").tolist()
+
+    def rows(self, numbers: Iterable[int]) -> Iterable[Row]:
+        return (self._columns.steps[number].row(self._env) for number in numbers)
 
 
 class VectorBatch(Generic[Result]):
@@ -82,7 +94,7 @@ class VectorBatch(Generic[Result]):
         self.ended: dict[int, Result | Failure] = {}
         self.lost: list[int] = []
         self.time = TimeSpent()
-        self._sinks: dict[int, Any] = {}
+        self._sinks: dict[int, Sink[Result]] = {}
         #: The steps that the sinks have yet to see; an episode's share of the policy until each.
         self._waiting: list[Rows] = []
         self._shares: list[float] = []
@@ -99,14 +111,8 @@ class VectorBatch(Generic[Result]):
         self._book(began)
         for env, spec in specs.items():
             self._sinks[env] = self._make_sink(spec)
-        rows = self._pool.latest
-        self._room = 1
-        is_plain = self._pool.single_action_space.shape is not None and not any(
-            map(is_view, rows.values)
-        )
-        if is_plain and all(getattr(sink, "skims", False) for sink in self._sinks.values()):
-            size = sum(values.nbytes for values in rows.values.values())
-            self._room = max(1, min(_MOST_STEPS, _MOST_BYTES // size))
+        rows, skim = self._pool.latest, all(sink.skims for sink in self._sinks.values())
+        self._room = room_to_wait(rows.values, 1, _MOST_STEPS) if skim else 1
         self._waiting, self._shares = [rows], [0.0]
         self._show()
 
@@ -159,7 +165,7 @@ class VectorBatch(Generic[Result]):
             try:
                 if last := lasts[env]:
                     keys = waiting[0].keys_of(env)
-                    sink.skim(_Stretch(first, keys, columns, (env, slice(last))))
+                    sink.skim(_Stretch(first, keys, columns, env, last))
                 step = _Step(self._pool, env, waiting[last], shares[last])
                 if sink.add(step) and step.live:
                     continue

@@ -1,6 +1,7 @@
 """Runs one policy on a set of episodes, a part at a time if wanted, with a checkpoint."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -132,11 +133,9 @@ class Evaluation:
         saved = len(self.outcomes)
         wanted = range(saved, min(count, self._episodes.count))
         waves = self._waves(wanted, filmed=self._videos is not None)
-        make_sink = self._scorer(None if self._videos is None else partial(film_for, None))
+        make_film = None if self._videos is None else partial(film_for, None)
         try:
-            with self._engine.run(
-                self._policy, waves, make_sink, on_error=self._on_error
-            ) as results:
+            with self._run(waves, make_film) as results:
                 for result in results:
                     if result is None or result.index < len(self.outcomes):
                         continue
@@ -283,13 +282,13 @@ class Evaluation:
             return False
         # A network rounds as it did only in the batches that it had: those of the call's start.
         waves = self._waves(range(self._episodes.count), filmed=False)
-        scorer, first = self._scorer(None), min(len(saved), self._engine.pool.num_envs)
-        with self._engine.run(self._policy, waves, scorer, on_error=self._on_error) as results:
+        first = min(len(saved), self._engine.pool.num_envs)
+        with self._run(waves, None) as results:
             return _all_repeat(map(Outcome.of, islice(filter(None, results), first)), saved)
 
     def _rerun(self, waves: Iterable[Sequence[EpisodeSpec]], make_film: _MakeFilm) -> list[Outcome]:
-        results = self._engine.collect(self._policy, waves, self._scorer(make_film), self._on_error)
-        return list(map(Outcome.of, results))
+        with self._run(waves, make_film) as results:
+            return list(map(Outcome.of, filter(None, results)))
 
     def _spec(self, filmed: bool, index: int) -> EpisodeSpec:
         assert self._seed is not None
@@ -299,8 +298,13 @@ class Evaluation:
     def _waves(self, wanted: Iterable[int], *, filmed: bool) -> Iterable[Sequence[EpisodeSpec]]:
         return self._engine.waves(partial(self._spec, filmed), self._episodes.count, wanted)
 
-    def _scorer(self, make_film: _MakeFilm) -> Scorers:
-        return Scorers(self._scoring, make_film)
+    def _run(
+        self, waves: Iterable[Sequence[EpisodeSpec]], make_film: _MakeFilm
+    ) -> AbstractContextManager[Iterator[Outcome | Failure | None]]:
+        scorers = Scorers(self._scoring, make_film)
+        return self._engine.run(
+            self._policy, waves, scorers, on_error=self._on_error, sees_frames=scorers.sees_frames
+        )
 
 
 def env_fingerprint(setup: EnvSetup) -> str:

@@ -2,8 +2,9 @@
 
 import difflib
 import hashlib
+import itertools
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -11,8 +12,8 @@ import numpy as np
 
 from stable_world.core.episode import EpisodeSpec, Restoration, Row, is_action, is_view
 from stable_world.engine.failures import Failure
-from stable_world.engine.sink import Step, Stretch
-from stable_world.engine.watch import Traits, Watch, as_bytes
+from stable_world.engine.sink import Sink, Step, Stretch, as_bytes
+from stable_world.engine.watch import Traits, Watch, actions_of
 from stable_world.errors import unknown_name
 from stable_world.jobs.evaluate.episode_videos import EpisodeFilm
 from stable_world.jobs.evaluate.metrics import Metric, Tally
@@ -98,7 +99,7 @@ class Scorers:
         return Scorer(self.scoring, self.make_film, spec)
 
 
-class Scorer:
+class Scorer(Sink[Outcome]):
     def __init__(
         self,
         scoring: Scoring,
@@ -112,8 +113,6 @@ class Scorer:
         self._outcome, self._watch = Outcome(spec.index, spec.seed), Watch()
         self._actions = hashlib.sha256()
         self._action_keys: list[str] = []
-        #: A row with these keys has no signal but termination, and so says nothing until the end.
-        self._quiet_keys: Collection[str] | None = None
         # A task is over once its goal is reached.
         self._stops_at_success = rule.stops or (spec.start is not None and rule.at == "any")
         self.skims = not (
@@ -128,39 +127,33 @@ class Scorer:
             outcome.total_reward += row["reward"]
             for key in self._action_keys:
                 self._actions.update(as_bytes(row.get(key)))
-            if row.keys() == self._quiet_keys and step.live:
-                return True
             self._judge(row, step.steps)
-            if self.skims and not self._eval_keys and self._quiet_keys is None:
-                sources = signal_sources(self._rule.name, tuple(row))
-                is_quiet = all(keys == ("terminated",) for _, keys in sources)
-                self._quiet_keys = row.keys() if is_quiet and self._rule.at == "any" else ()
             for tally in self._tallies:
                 tally.add(row)
             goes_on = step.live and not (self._stops_at_success and self._succeeded())
         else:
             self._action_keys = [key for key in row if is_action(key)]
-        for key in self._eval_keys:
-            if key in row:
-                outcome.last_values[key] = row[key]
+        self._keep_values(row)
         if self._film:
             self._film.add(step, self._succeeded(), goes_on)
         return goes_on
 
     def skim(self, stretch: Stretch) -> None:
-        rewards = stretch.column("reward").tolist()
-        self._outcome.total_reward = reduce(operator.add, rewards, self._outcome.total_reward)
-        parts = [np.ascontiguousarray(stretch.column(key)) for key in self._action_keys]
-        actions = np.hstack([part.reshape(len(rewards), -1).view(np.uint8) for part in parts])
-        self._actions.update(actions.data)
+        outcome, rewards = self._outcome, stretch.rewards
+        outcome.total_reward = reduce(operator.add, rewards, outcome.total_reward)
+        self._actions.update(b"".join(actions := actions_of(stretch, self._action_keys)))
         self._watch.skim(stretch.first, actions)
         sources = signal_sources(self._rule.name, stretch.keys)
-        columns = {k: stretch.column(k) for _, keys in sources for k in keys if k != "terminated"}
-        changes = set()
-        for column in columns.values():
-            changes |= {0, *(np.nonzero(column[1:] != column[:-1])[0] + 1).tolist()}
-        for step in sorted(changes):
-            self._judge({key: each[step] for key, each in columns.items()}, stretch.first + step)
+        signals = [stretch.data(key) for _, keys in sources for key in keys if key != "terminated"]
+        # A step whose signals are those of the step before tells nothing new.
+        changes, number = [], 0
+        for _, alike in itertools.groupby(zip(*signals, strict=True)):
+            changes.append(number)
+            number += len(list(alike))
+        for number, row in zip(changes, stretch.rows(changes), strict=True):
+            self._judge(row, stretch.first + number)
+        if self._eval_keys:
+            self._keep_values(*stretch.rows([len(rewards) - 1]))
 
     def finish(self, step: Step) -> Outcome:
         outcome = self._outcome
@@ -179,6 +172,11 @@ class Scorer:
     def discard(self) -> None:
         if self._film:
             self._film.discard()
+
+    def _keep_values(self, row: Row) -> None:
+        for key in self._eval_keys:
+            if key in row:
+                self._outcome.last_values[key] = row[key]
 
     def _judge(self, row: Row, steps: int) -> None:
         outcome = self._outcome

@@ -71,7 +71,8 @@ def check_same_behaviour(
     failed = bool(run.get("errors"))
 
     def run_again() -> Episodes:
-        results = engine.collect(policy, [wave], _Log, "continue" if failed else on_error)
+        with engine.run(policy, [wave], _Log, on_error="continue" if failed else on_error) as ran:
+            results = [each for each in ran if each is not None]
         return [[] if isinstance(rows := results[n], Failure) else rows for n in kept]
 
     rerun = run_again()

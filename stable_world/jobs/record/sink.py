@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stable_world.core.episode import EpisodeSpec
+from stable_world.core.episode import EpisodeSpec, is_action
 from stable_world.data.reset_options import options_entry
 from stable_world.data.writing.buffer import Episode, EpisodeBuffer
-from stable_world.engine.sink import Step
-from stable_world.engine.watch import Traits, Watch
+from stable_world.engine.sink import Sink, Step, Stretch
+from stable_world.engine.watch import Traits, Watch, actions_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class Recorders:
         return _Recorder(self, spec)
 
 
-class _Recorder:
+class _Recorder(Sink[Recorded]):
+    skims = True
+
     def __init__(self, recording: Recorders, spec: EpisodeSpec) -> None:
         self._buffer, self._spec = recording.make_buffer(), spec
         self._first = options_entry(spec.options) if recording.stores_options else {}
@@ -46,10 +48,13 @@ class _Recorder:
             self._watch.add(step)
         return True
 
+    def skim(self, stretch: Stretch) -> None:
+        for row in stretch.rows(range(len(stretch.rewards))):
+            self._buffer.add(row)
+        if self._watch and not self._watch.is_done:
+            self._watch.skim(stretch.first, actions_of(stretch, filter(is_action, stretch.keys)))
+
     def finish(self, step: Step) -> Recorded:
         traits = self._watch.finish(step) if self._watch else None
         episode = self._buffer.finish(self._spec.seed)
         return Recorded(self._spec.index, episode, step.cut_off, traits)
-
-    def discard(self) -> None:
-        pass

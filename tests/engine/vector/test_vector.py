@@ -74,16 +74,22 @@ def test_an_evaluation_is_that_of_single_envs(mode, info, call, monkeypatch):
     assert results[0]["episode_count"] == 11 and 0 < results[0]["success_rate"] < 100
 
 
-def test_skimmed_episodes_are_scored_as_those_seen_step_by_step():
-    outcomes = []
-    for world in (vector_world(walks(extra=steady, steps=30)), world_of(extra=steady, steps=30)):
+@pytest.mark.parametrize("info", [extra, steady])
+@pytest.mark.parametrize("at", ["any", "last"])
+def test_skimmed_episodes_are_scored_as_those_seen_step_by_step(info, at, monkeypatch):
+    def outcomes(world, most_steps):
+        monkeypatch.setattr("stable_world.engine.batch._MOST_STEPS", most_steps)
         with world:
-            episodes = seeded_episodes(5, 0, None, SuccessRule())
-            evaluation = Evaluation(world.engine, world.policy, episodes)
+            episodes = seeded_episodes(5, 0, None, SuccessRule(at=at))
+            keys = ["bonus"] if info is extra else []
+            evaluation = Evaluation(world.engine, world.policy, episodes, eval_keys=keys)
             evaluation.advance(5)
         assert all(each.policy_seconds > 0 for each in evaluation.outcomes)
-        outcomes.append([replace(each, policy_seconds=0) for each in evaluation.outcomes])
-    assert outcomes[0] == outcomes[1]
+        return [replace(each, policy_seconds=0) for each in evaluation.outcomes]
+
+    step_by_step = outcomes(world_of(extra=info, steps=30), 1)
+    assert outcomes(world_of(extra=info, steps=30), 7) == step_by_step
+    assert outcomes(vector_world(walks(extra=info, steps=30)), 7) == step_by_step
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
