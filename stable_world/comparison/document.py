@@ -5,49 +5,43 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from stable_world import pages
-from stable_world.comparison import episode_blocks, main_table, wording
+from stable_world.comparison import episode_blocks, wording
 from stable_world.comparison.criterion import Criterion
-from stable_world.comparison.episode_blocks import Clip as Clip
 from stable_world.comparison.episode_blocks import Clips
-from stable_world.comparison.findings import FactorEffect, Findings, Pair, PolicySummary
-from stable_world.comparison.wording import number, span, tone
-from stable_world.pages import Block, Cell, Details, Figure, Heading, Paragraph, Table
+from stable_world.comparison.findings import TONES, FactorEffect, Findings, Pair, PolicySummary
+from stable_world.comparison.main_table import HOLDS, MainTable
+from stable_world.pages import Block, Cell, Details, Figure, Heading, Paragraph, Table, Verdict
 
 #: With more variants than this, verdicts of one kind share a sentence, and plots are folded.
 _FEW = 3
 
 
-def comparison_document(
-    data: Findings, criterion: Criterion, clips: Mapping[str, Clips], env: str
-) -> pages.Document:
+def comparison_document(main: MainTable, clips: Mapping[str, Clips], env: str) -> pages.Document:
     """``clips`` are by scenario."""
-    overall = replace(criterion, is_normalized=data["normalized"])
-    has_runs = any(len(each["run_means"]) > 1 for each in data["policies"].values())
+    data, criterion = main.data, main.criterion
     blocks: list[Block] = [
-        *_verdicts(data, overall),
+        *_verdicts(main),
         *map(Paragraph, wording.caveats(data)),
         *map(pages.Notice, data["warnings"]),
-        Heading(main_table.title(criterion)),
+        Heading(criterion.title),
     ]
     if data["scenarios"]:
-        blocks += [
-            Paragraph(main_table.key(data, criterion), "muted"),
-            _by_scenario(data, criterion),
-        ]
+        rows = [[row.label, *map(row.cell, data["policies"])] for row in main.rows]
+        sums = [place for place, row in enumerate(main.rows) if row.level != "scenario"]
+        blocks += Paragraph(main.key(), "muted"), Table(["Scenario", *data["policies"]], rows, sums)
     else:
-        blocks += [main_table.runs_plot(data, criterion).figure(), _scores_table(data, criterion)]
-    if len(data["policies"]) > 1:
-        blocks += [Heading(f"Against {next(iter(data['policies']))}"), *_against(data, criterion)]
-    if has_runs or (data["scenarios"] and data["has_overall"]):
-        blocks += [Heading("Training runs" if has_runs else "Over all scenarios")]
-        blocks += _runs(data, criterion, has_runs)
+        blocks += [main.runs_plot().figure(), _scores_table(data, criterion)]
+    if main.variants:
+        blocks += [Heading(f"Against {main.reference}"), *_against(main)]
+    if main.has_runs or (data["scenarios"] and data["has_overall"]):
+        blocks += Heading("Training runs" if main.has_runs else "Over all scenarios"), *_runs(main)
     if any(data["robustness"].values()):
-        blocks += [Heading("Robustness"), *_robustness(data["robustness"], overall)]
+        blocks += [Heading("Robustness"), *_robustness(data["robustness"], main.overall)]
     blocks += _other_metrics(data, criterion)
     episodes = list(episode_blocks.galleries(data, criterion, clips))
-    if not (has_runs or data["scenarios"]):
+    if not (main.has_runs or data["scenarios"]):
         episodes.insert(0, episode_blocks.grid(data, criterion))
-    elif episodes and has_runs:
+    elif episodes and main.has_runs:
         episodes.insert(0, Paragraph("These are each method's first run."))
     if episodes:
         blocks.append(Details(data["unit"].capitalize(), episodes, open=True))
@@ -57,34 +51,19 @@ def comparison_document(
     return pages.Document("Policy comparison", blocks, wording.extent(data, env))
 
 
-def _verdicts(data: Findings, criterion: Criterion) -> Iterator[Block]:
-    policies, pairs = data["policies"], data["pairs"]
+def _verdicts(main: MainTable) -> Iterator[Verdict]:
+    data, criterion, pairs = main.data, main.overall, main.data["pairs"]
     if not data["has_overall"]:
-        for name in list(policies)[1:]:
-            yield pages.Verdict(*wording.by_scenario(data, name))
+        yield from (Verdict(*wording.by_scenario(data, name)) for name in main.variants)
     elif not pairs:
-        ((name, only),) = policies.items()
-        yield pages.Verdict(
-            wording.alone(name, only, f"{only['episodes']} {data['unit']}", criterion)
-        )
+        yield Verdict(wording.alone(data, criterion))
     elif len(pairs) > _FEW and not criterion.is_last_resort:
-        for verdict in ("better", "worse", "undecided"):
+        for verdict, tone in TONES.items():
             if alike := [pair for pair in pairs if pair["verdict"] == verdict]:
-                yield pages.Verdict(
-                    wording.shared_verdict(alike, criterion), tone(alike[0], criterion)
-                )
+                yield Verdict(wording.shared_verdict(alike, criterion), tone)
     else:
         for pair in pairs:
-            yield pages.Verdict(wording.verdict(pair, data, criterion), tone(pair, criterion))
-
-
-def _by_scenario(data: Findings, criterion: Criterion) -> Table:
-    rows = main_table.rows_of(data, criterion)
-    return Table(
-        ["Scenario", *data["policies"]],
-        [[row.label, *map(row.cell, data["policies"])] for row in rows],
-        strong_rows=[place for place, row in enumerate(rows) if row.level != "scenario"],
-    )
+            yield Verdict(wording.verdict(pair, data, criterion), criterion.tone(pair["verdict"]))
 
 
 def _other_metrics(data: Findings, criterion: Criterion) -> Iterator[Block]:
@@ -96,7 +75,7 @@ def _other_metrics(data: Findings, criterion: Criterion) -> Iterator[Block]:
                 if text != "-":
                     by_metric.setdefault(name, {}).setdefault(scenario, {})[policy] = text
     for name, rows in by_metric.items():
-        yield Details(f"Mean {name}, by scenario", [_filled_table(rows, "Scenario")])
+        yield Details(f"Mean {name}, by scenario", [Table.of("Scenario", rows)])
 
 
 def _other_means(summary: PolicySummary, criterion: Criterion) -> dict[str, str]:
@@ -113,74 +92,56 @@ def _scores_table(data: Findings, criterion: Criterion) -> Table:
 
     def cells(each: PolicySummary) -> dict[str, str]:
         counted = "Successes" if criterion.defines_success else "Terminated"
-        rate = (
-            "-"
-            if math.isnan(each["success_rate"])
-            else f"{each['successes']} of {each['episodes']}"
-        )
-        mean = number(each["metric_mean"], criterion)
-        lead = (
-            {counted: rate, "Rate": f"{mean}%"}
-            if criterion.is_rate
-            else {main_table.title(criterion): mean}
-        )
-        seconds = each["seconds_per_action"]
+        is_counted = not math.isnan(each["success_rate"])
+        rate = f"{each['successes']} of {each['episodes']}" if is_counted else "-"
+        mean, seconds = criterion.number(each["metric_mean"]), each["seconds_per_action"]
+        lead = {counted: rate, "Rate": f"{mean}%"} if criterion.is_rate else {criterion.title: mean}
         return {
             **lead,
-            "95% interval": span(each["metric_ci"], criterion),
+            "95% interval": criterion.span(each["metric_ci"]),
             **{f"Mean {name}": text for name, text in _other_means(each, criterion).items()},
             counted: rate,
             "ms per action": "-" if math.isnan(seconds) else f"{1000 * seconds:.3f}",
         }
 
-    return _filled_table({name: cells(each) for name, each in data["policies"].items()})
+    return Table.of("Policy", {name: cells(each) for name, each in data["policies"].items()})
 
 
-def _against(data: Findings, criterion: Criterion) -> Iterator[Block]:
-    variants, overall = (
-        list(data["policies"])[1:],
-        replace(criterion, is_normalized=data["normalized"]),
-    )
-    whole = main_table.forest(data, criterion, *variants)
+def _against(main: MainTable) -> Iterator[Block]:
+    data, whole = main.data, main.forest(*main.variants)
     if not data["scenarios"]:
         yield whole.figure()
-    if data["pairs"]:
-        yield _filled_table({p["variant"]: _pair_cells(p, data, overall) for p in data["pairs"]})
-    for place, name in enumerate(variants if data["scenarios"] else ()):
-        own = [
-            (row, pair) for row in main_table.rows_of(data, criterion) if (pair := row.pair(name))
-        ]
+    if pairs := data["pairs"]:
+        yield Table.of("Policy", {p["variant"]: _pair_cells(p, data, main.overall) for p in pairs})
+    for place, name in enumerate(main.variants if data["scenarios"] else ()):
         cells = {
             f"{row.label}{' (group)' * (row.level == 'group')}": _gap_cells(pair, row.criterion)
-            for row, pair in own
-            if row.level != "overall"
+            for row in main.rows
+            if row.level != "overall" and (pair := row.pair(name))
         }
-        table = _filled_table(cells, "Scenario")
-        figure = replace(main_table.forest(data, criterion, name), ticks=whole.ticks).figure(table)
+        figure = replace(main.forest(name), ticks=whole.ticks).figure(Table.of("Scenario", cells))
         if data["has_overall"]:
-            yield Details(f"{name}, by scenario", [figure], open=len(variants) <= _FEW or not place)
+            yield Details(f"{name}, by scenario", [figure], open=len(pairs) <= _FEW or not place)
         else:
             yield from (Paragraph(f"{name}, by scenario:"), figure)
 
 
 def _gap_cells(pair: Pair, criterion: Criterion) -> dict[str, object]:
     words = {"better": "more often", "worse": "less often"} if criterion.is_last_resort else {}
-    gap = number(pair["metric_difference"], criterion, "+")
+    verdict = pair["verdict"]
     return {
-        f"Difference in {'points' if criterion.is_rate else criterion.name}": gap,
-        "95% interval": span(pair["metric_ci"], criterion, "+"),
+        f"Difference in {criterion.unit}": criterion.number(pair["metric_difference"], "+"),
+        "95% interval": criterion.span(pair["metric_ci"], "+"),
         "Adjusted p": "<0.001" if pair["p_adjusted"] < 0.001 else f"{pair['p_adjusted']:.3f}",
-        "Verdict": Cell(words.get(pair["verdict"]) or pair["verdict"], tone(pair, criterion)),
+        "Verdict": Cell(words.get(verdict, verdict), criterion.tone(verdict)),
     }
 
 
 def _pair_cells(pair: Pair, data: Findings, criterion: Criterion) -> dict[str, object]:
     cells = _gap_cells(pair, criterion)
     if data["scenarios"]:
-        cells |= {
-            "Scenarios ahead": pair["scenarios_won"],
-            "Scenarios behind": pair["scenarios_lost"],
-        }
+        cells["Scenarios ahead"] = pair["scenarios_won"]
+        cells["Scenarios behind"] = pair["scenarios_lost"]
     elif pair["paired"] and pair["test"] != "Welch t on runs":
         cells |= {"Won": pair["won"], "Lost": pair["lost"]}
     if pair["test"] == "Welch t on runs":
@@ -193,32 +154,23 @@ def _pair_cells(pair: Pair, data: Findings, criterion: Criterion) -> dict[str, o
     return cells
 
 
-def _runs(data: Findings, criterion: Criterion, has_runs: bool) -> Iterator[Block]:
+def _runs(main: MainTable) -> Iterator[Block]:
+    data, number = main.data, main.overall.number
+
+    def cells(each: PolicySummary) -> dict[str, str]:
+        has_median = data["scenarios"] and data["has_overall"]
+        return {
+            "Mean": number(each["metric_mean"]),
+            "Median of scenarios": number(each["median"]) if has_median else "-",
+            "Interquartile mean": number(each["interquartile_mean"]),
+            "Each run": "; ".join(map(number, each["run_means"])) if main.has_runs else "-",
+        }
+
     if data["scenarios"]:
-        yield main_table.runs_plot(data, criterion).figure()
-    rows = main_table.rows_of(data, criterion)
-    for row in rows[:1] if data["has_overall"] else rows:
-        cells = {}
-        for name, each in row.section["policies"].items():
-            numbers = {"Mean": each["metric_mean"]}
-            if data["scenarios"] and data["has_overall"]:
-                numbers["Median of scenarios"] = each["median"]
-            numbers["Interquartile mean"] = each["interquartile_mean"]
-            cells[name] = {key: number(value, row.criterion) for key, value in numbers.items()}
-            if has_runs:
-                cells[name]["Each run"] = "; ".join(
-                    number(run, row.criterion) for run in each["run_means"]
-                )
-        yield _filled_table(cells, "Policy" if data["has_overall"] else row.name)
-
-
-def _filled_table(rows: Mapping[str, Mapping[str, object]], first: str = "Policy") -> Table:
-    """Without the columns that have nothing in them."""
-    filled = (key for cells in rows.values() for key, cell in cells.items() if cell != "-")
-    columns = list(dict.fromkeys(filled))
-    return Table(
-        [first, *columns], [[n, *(each.get(c, "-") for c in columns)] for n, each in rows.items()]
-    )
+        yield main.runs_plot().figure()
+    for row in main.leading_rows:
+        by_policy = {name: cells(each) for name, each in row.section["policies"].items()}
+        yield Table.of("Policy" if data["has_overall"] else row.name, by_policy)
 
 
 def _robustness(
@@ -238,20 +190,19 @@ def _robustness(
         if not entry["measurable"] and not entry["metric_difference"]:
             return 0, "-", "no baseline"
         text = wording.change(entry, criterion) + "*" * (entry["verdict"] != "undecided")
-        return shade * entry["metric_difference"], text, span(entry["metric_ci"], criterion, "+")
+        return shade * entry["metric_difference"], text, criterion.span(entry["metric_ci"], "+")
 
     cells = [(factor, list(map(cell, row))) for factor, row in by_factor.items()]
     cells.sort(key=lambda row: min(gain for gain, _, _ in row[1]))
     caption = (
-        f"The change in {'points' if criterion.is_rate else criterion.name} when one factor is "
-        "varied, against the policy's own baseline, with its 95% interval. A star marks a change "
-        "that holds after Holm's correction."
+        f"The change in {criterion.unit} when one factor is varied, against the policy's own "
+        f"baseline, with its 95% interval. A star marks a change {HOLDS}"
     )
     plain = [[factor, *(f"{text} ({ends})" for _, text, ends in row)] for factor, row in cells]
     yield Figure(
         pages.render(__package__, "heat_map.html", policies=list(ranked), rows=cells),
         caption,
-        [Table(["Factor", *ranked], plain), pages.Paragraph(caption)],
+        [Table(["Factor", *ranked], plain), Paragraph(caption)],
     )
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from stable_world import pages
 from stable_world.comparison.criterion import Criterion
-from stable_world.comparison.findings import Findings, Section
-from stable_world.comparison.wording import number
+from stable_world.comparison.findings import Findings
 
 GRID_EPISODES = 500
 
@@ -38,25 +37,19 @@ def grid(data: Findings, criterion: Criterion) -> pages.Figure:
     judged = criterion.is_rate and criterion.defines_success
     rows = {name: [square(*each) for each in enumerate(row)] for name, row in values.items()}
     html = pages.render(__package__, "grid.html", rows=rows, shown=shown, judged=judged)
-    key = (
-        "Filled is a success, hollow a failure"
-        if judged
-        else "Filled terminated, and hollow did not"
-    )
-    if not criterion.is_rate:
-        ends = number(low, criterion), number(high, criterion)
+    listed = {n: [str(i) for i, value in enumerate(row) if not value] for n, row in values.items()}
+    if judged:
+        key, lead = "Filled is a success, hollow a failure", "The failures"
+    elif criterion.is_rate:
+        key, lead = "Filled terminated, and hollow did not", "Those that did not terminate"
+    else:
+        ends = criterion.number(low), criterion.number(high)
         key = f"The {criterion.name} runs from {ends[0]}, hollow, to {ends[1]}, filled"
+        lead = f"The five with the worst {criterion.name}"
+        listed = {name: _worst(row, criterion) for name, row in values.items()}
     caption = f"One column for each {unit}. {key}."
     if any(each["episodes"] > shown for each in data["policies"].values()):
         caption += f" These are the first {shown}; report.json has them all."
-    if criterion.is_rate:
-        lead = "The failures" if judged else "Those that did not terminate"
-        listed = {
-            n: [str(i) for i, value in enumerate(row) if not value] for n, row in values.items()
-        }
-    else:
-        lead = f"The five with the worst {criterion.name}"
-        listed = {name: _worst(row, criterion) for name, row in values.items()}
     items = [f"{name}: {', '.join(each) or 'none'}" for name, each in listed.items()]
     lead += f" among the first {shown}, counted from 0:"
     return pages.Figure(html, caption, [pages.Paragraph(lead), pages.Bullets(items)])
@@ -66,14 +59,12 @@ def galleries(
     data: Findings, criterion: Criterion, clips: Mapping[str, Clips]
 ) -> Iterator[pages.Block]:
     for scenario, by_episode in clips.items():
-        section: Section = data["scenarios"][scenario] if scenario else data
-        seeds = data["scenarios"][scenario]["seeds"] if scenario else data["seeds"]
+        section = data["scenarios"].get(scenario, data)
+        policies, seeds = section["policies"], section["seeds"]
         for index, by_policy in by_episode.items():
             items = []
             for name, clip in by_policy.items():
-                label, tone = _outcome(
-                    section["policies"][name]["episode_values"][index], criterion
-                )
+                label, tone = _outcome(policies[name]["episode_values"][index], criterion)
                 label += "" if clip.is_faithful else " (this rerun went differently)"
                 items.append(pages.Media(clip.video, "video/mp4", f"{name}: {label}", tone))
             where = f"{data['unit'].removesuffix('s')} {index} (seed {seeds[index]})"
@@ -82,7 +73,7 @@ def galleries(
 
 def _outcome(value: float, criterion: Criterion) -> tuple[str, pages.Tone]:
     if not criterion.is_rate:
-        return f"{criterion.name} {number(value, criterion)}", "plain"
+        return f"{criterion.name} {criterion.number(value)}", "plain"
     if criterion.defines_success:
         return ("success", "good") if value else ("failure", "bad")
     return "terminated" if value else "did not terminate", "plain"
@@ -91,4 +82,4 @@ def _outcome(value: float, criterion: Criterion) -> tuple[str, pages.Tone]:
 def _worst(values: Sequence[float], criterion: Criterion) -> list[str]:
     known = [index for index, value in enumerate(values) if not math.isnan(value)]
     known.sort(key=lambda index: criterion.sign * values[index])
-    return [f"{index} ({number(values[index], criterion)})" for index in known[:5]]
+    return [f"{index} ({criterion.number(values[index])})" for index in known[:5]]

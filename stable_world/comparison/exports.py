@@ -6,9 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from stable_world.comparison import main_table
-from stable_world.comparison.criterion import Criterion
-from stable_world.comparison.findings import Findings
+from stable_world.comparison.main_table import MainTable
 from stable_world.pages import Cell, printable
 
 _LONG_TABLE, _WIDE_TABLE = 30, 3
@@ -29,27 +27,25 @@ _LATEX = {
 _Field = str | float | None
 
 
-def files(data: Findings, criterion: Criterion) -> dict[str, str]:
+def files(main: MainTable) -> dict[str, str]:
     return {
-        "table.tex": latex_table(data, criterion),
-        "table.csv": csv_table(data, criterion),
-        "runs.csv": _runs_csv(data, criterion),
-        "forest.svg": forest_svg(data, criterion),
-        "runs.svg": main_table.runs_plot(data, criterion).svg(),
+        "table.tex": latex_table(main),
+        "table.csv": csv_table(main),
+        "runs.csv": _runs_csv(main),
+        "forest.svg": forest_svg(main),
+        "runs.svg": main.runs_plot().svg(),
     }
 
 
-def forest_svg(data: Findings, criterion: Criterion) -> str:
-    if variants := list(data["policies"])[1:]:
-        return main_table.forest(data, criterion, *variants).svg()
-    return main_table.runs_plot(data, criterion).svg()
+def forest_svg(main: MainTable) -> str:
+    return (main.forest(*main.variants) if main.variants else main.runs_plot()).svg()
 
 
-def latex_table(data: Findings, criterion: Criterion) -> str:
-    names, rows = list(data["policies"]), main_table.rows_of(data, criterion)
+def latex_table(main: MainTable) -> str:
+    names, rows = list(main.data["policies"]), main.rows
     kind = "longtable" if len(rows) > _LONG_TABLE else "tabular"
     lines = [
-        f"% {printable(main_table.key(data, criterion))}",
+        f"% {printable(main.key())}",
         f"% Needs \\usepackage{{booktabs{',longtable' * (kind == 'longtable')}}}.",
         f"\\begin{{{kind}}}{{l{'c' * len(names)}}}",
         r"\toprule",
@@ -65,19 +61,15 @@ def latex_table(data: Findings, criterion: Criterion) -> str:
     return "\n".join([*lines, r"\bottomrule", f"\\end{{{kind}}}", ""])
 
 
-def csv_table(data: Findings, criterion: Criterion) -> str:
+def csv_table(main: MainTable) -> str:
     head = "level name policy metric mean low high runs episodes"
     head += " difference difference_low difference_high p_value p_adjusted verdict"
     lines: list[Sequence[_Field]] = [head.split()]
-    for row in main_table.rows_of(data, criterion):
+    for row in main.rows:
         for name, each in row.section["policies"].items():
             line: list[_Field] = [row.level, row.name, name, row.criterion.name]
-            line += [
-                each["metric_mean"],
-                *each["metric_ci"],
-                len(each["run_means"]),
-                each["episodes"],
-            ]
+            line += [each["metric_mean"], *each["metric_ci"]]
+            line += [len(each["run_means"]), each["episodes"]]
             if pair := row.pair(name):
                 line += [pair["metric_difference"], *pair["metric_ci"]]
                 line += [pair["p_value"], pair["p_adjusted"], pair["verdict"]]
@@ -85,9 +77,9 @@ def csv_table(data: Findings, criterion: Criterion) -> str:
     return _csv(lines)
 
 
-def _runs_csv(data: Findings, criterion: Criterion) -> str:
+def _runs_csv(main: MainTable) -> str:
     lines: list[Sequence[_Field]] = [["level", "name", "policy", "metric", "run", "mean"]]
-    for row in main_table.rows_of(data, criterion):
+    for row in main.rows:
         for name, each in row.section["policies"].items():
             start = row.level, row.name, name, row.criterion.name
             lines += [(*start, run, mean) for run, mean in enumerate(each["run_means"])]
@@ -117,8 +109,5 @@ def _latex_cell(cell: Cell, is_stacked: bool) -> str:
         return text.replace("inf", r"\infty").replace("*", r"{}^{*}").replace(" to ", ", ")
 
     mean, interval = f"${formula(cell.text)}$", f"{{\\scriptsize $[{formula(cell.note)}]$}}"
-    return (
-        f"\\begin{{tabular}}[t]{{@{{}}c@{{}}}}{mean}\\\\[-3pt]{interval}\\end{{tabular}}"
-        if is_stacked
-        else f"{mean} {interval}"
-    )
+    stacked = rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{mean}\\[-3pt]{interval}\end{{tabular}}"
+    return stacked if is_stacked else f"{mean} {interval}"

@@ -3,8 +3,10 @@
 from typing import Literal, NotRequired, TypedDict
 
 from stable_world.core.plain import Json
+from stable_world.pages import Tone
 
 Verdict = Literal["better", "worse", "undecided"]
+TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "undecided": "plain"}
 Test = Literal[
     "mid-p McNemar",
     "paired t",
@@ -46,15 +48,20 @@ class PolicySummary(TypedDict):
     episode_values: list[float]
 
 
-class Difference(TypedDict):
-    """Variant minus reference. ``difference`` and the ``only_`` counts are always the rates'."""
+class Judged(TypedDict):
+    """Variant minus reference."""
 
-    metric: str
     metric_difference: float
     metric_ci: list[float]
     p_value: float
     p_adjusted: float
     verdict: Verdict
+
+
+class Difference(Judged):
+    """``difference`` and the ``only_`` counts are always the rates'."""
+
+    metric: str
     test: Test
     paired: bool
     compared: int

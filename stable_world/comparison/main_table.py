@@ -7,8 +7,10 @@ from typing import Literal
 from stable_world.comparison.criterion import Criterion
 from stable_world.comparison.findings import Findings, Pair, Section
 from stable_world.comparison.plots import PERCENT, Bar, Plot
-from stable_world.comparison.wording import number, span, tone
 from stable_world.pages import Cell
+
+HOLDS = "that holds after Holm's correction."
+_AS_A_SHARE = ", drawn as a share of the scenario's largest mean"
 
 
 @dataclass(frozen=True)
@@ -22,127 +24,97 @@ class Row:
     def label(self) -> str:
         return f"{self.name} (normalized)" if self.criterion.is_normalized else self.name
 
+    @property
+    def largest(self) -> float:
+        return max(abs(each["metric_mean"]) for each in self.section["policies"].values()) or 1
+
     def pair(self, variant: str) -> Pair | None:
         return next((each for each in self.section["pairs"] if each["variant"] == variant), None)
 
     def cell(self, policy: str) -> Cell:
         summary, pair = self.section["policies"][policy], self.pair(policy)
-        text = number(summary["metric_mean"], self.criterion) + star(pair)
-        shade = tone(pair, self.criterion) if pair else "plain"
-        return Cell(text, shade, note=span(summary["metric_ci"], self.criterion))
+        text = self.criterion.number(summary["metric_mean"]) + _star(pair)
+        tone = self.criterion.tone(pair["verdict"]) if pair else "plain"
+        return Cell(text, tone, note=self.criterion.span(summary["metric_ci"]))
 
 
-def rows_of(data: Findings, criterion: Criterion) -> list[Row]:
-    """Overall first, then the scenarios without a group, then each group above its own."""
-    shared = replace(criterion, is_normalized=data["normalized"])
-    rows = [Row("overall", "Overall", data, shared)] if data["has_overall"] else []
-    by_group: dict[str, list[Row]] = {"": []}
-    for name, section in data["scenarios"].items():
-        by_group.setdefault(section["group"] or "", []).append(
-            Row("scenario", name, section, criterion)
-        )
-    for group, members in by_group.items():
-        if group in data["groups"]:
-            rows.append(Row("group", group, data["groups"][group], shared))
-        rows += members
-    return rows
+class MainTable:
+    """Its rows: overall, then the scenarios without a group, then each group above its own."""
+
+    def __init__(self, data: Findings, criterion: Criterion) -> None:
+        self.data, self.criterion = data, criterion
+        #: What the overall row and the groups follow.
+        self.overall = replace(criterion, is_normalized=data["normalized"])
+        self.reference, *self.variants = data["policies"]
+        self.has_runs = any(len(each["run_means"]) > 1 for each in data["policies"].values())
+        self.rows = [Row("overall", "Overall", data, self.overall)] if data["has_overall"] else []
+        scenarios = data["scenarios"].items()
+        for group in dict.fromkeys(["", *(section["group"] or "" for _, section in scenarios)]):
+            if group in data["groups"]:
+                self.rows.append(Row("group", group, data["groups"][group], self.overall))
+            members = (each for each in scenarios if (each[1]["group"] or "") == group)
+            self.rows += (Row("scenario", *each, criterion) for each in members)
+        #: Those that have the main verdicts.
+        self.leading_rows = self.rows[:1] if data["has_overall"] else self.rows
+
+    def key(self) -> str:
+        """How to read the table."""
+        criterion = self.criterion
+        text = f"{criterion.title}{' in percent' * criterion.is_rate}, with 95% intervals."
+        if not criterion.is_last_resort:
+            text += f" {'Higher' if criterion.sign > 0 else 'Lower'} is better."
+        if self.variants:
+            text += f" A star marks a difference from {self.reference} {HOLDS}"
+        if self.data["normalized"]:
+            text += " Normalized rows count each scenario's reference scores as 0 and 1."
+        return text
+
+    def forest(self, *variants: str) -> Plot:
+        """Each variant's difference from the reference, in each row of the table."""
+        bars = []
+        for variant in variants:
+            own = list(self._differences(variant))
+            if len(self.rows) == 1:
+                own = [replace(own[0], name=variant, is_strong=False)]
+            elif len(variants) > 1:
+                bars.append(Bar(variant, is_strong=True))
+            bars += own
+        caption = f"Difference from {self.reference} in {self.overall.unit}"
+        caption += _AS_A_SHARE * (not self.data["has_overall"])
+        caption += f", with 95% intervals. A star marks one {HOLDS}"
+        if not self.criterion.is_last_resort:
+            caption += f" To the {'right' if self.criterion.sign > 0 else 'left'} of 0 is better."
+        return Plot.of(bars, caption, with_zero=True)
+
+    def runs_plot(self) -> Plot:
+        """Each method's mean, and each of its runs. Several rows have their own scale each."""
+        bars, criterion, are_several = [], self.overall, len(self.leading_rows) > 1
+        for row in self.leading_rows:
+            size = row.largest if are_several else 1
+            bars += [Bar(row.name, is_strong=True)] if are_several else []
+            for name, each in row.section["policies"].items():
+                mean, runs = each["metric_mean"], each["run_means"]
+                label = criterion.number(mean) + "%" * criterion.is_rate
+                points = [run / size for run in runs] if len(runs) > 1 else []
+                ends = [end / size for end in each["metric_ci"]]
+                bars.append(Bar(name, mean / size, ends, label, points=points))
+        caption = f"{criterion.title}{_AS_A_SHARE * are_several}, with 95% intervals."
+        caption += " Each upright line is one training run." * self.has_runs
+        return Plot(bars, PERCENT, caption) if criterion.is_rate else Plot.of(bars, caption)
+
+    def _differences(self, variant: str) -> Iterator[Bar]:
+        data = self.data
+        for row in self.rows:
+            if pair := row.pair(variant):
+                size, gap = 1 if data["has_overall"] else row.largest, pair["metric_difference"]
+                if data["normalized"] and row.level == "scenario":
+                    low, high = data["scenarios"][row.name]["reference_scores"] or (0, 1)
+                    size = high - low
+                label = row.criterion.number(gap / size if data["has_overall"] else gap, "+")
+                ends = [end / size for end in pair["metric_ci"]]
+                tone, is_sum = row.criterion.tone(pair["verdict"]), row.level != "scenario"
+                yield Bar(row.name, gap / size, ends, label + _star(pair), tone, is_strong=is_sum)
 
 
-def star(pair: Pair | None) -> str:
+def _star(pair: Pair | None) -> str:
     return "*" if pair and pair["verdict"] != "undecided" else ""
-
-
-def title(criterion: Criterion) -> str:
-    if not criterion.is_rate:
-        return f"Mean {criterion.name}"
-    return "Success rates" if criterion.defines_success else "Termination rates"
-
-
-def key(data: Findings, criterion: Criterion) -> str:
-    """How to read the table."""
-    reference, *variants = data["policies"]
-    text = f"{title(criterion)}{' in percent' * criterion.is_rate}, with 95% intervals."
-    if not criterion.is_last_resort:
-        text += f" {'Higher' if criterion.sign > 0 else 'Lower'} is better."
-    if variants:
-        text += f" A star marks a difference from {reference} that holds after Holm's correction."
-    if data["normalized"]:
-        text += " Normalized rows count each scenario's reference scores as 0 and 1."
-    return text
-
-
-def forest(data: Findings, criterion: Criterion, *variants: str) -> Plot:
-    """Each variant's difference from the reference, in each row of the table."""
-    rows, bars = rows_of(data, criterion), []
-    for variant in variants:
-        own = list(_differences(data, rows, variant))
-        if len(rows) == 1:
-            own = [replace(own[0], name=variant, is_strong=False)]
-        elif len(variants) > 1:
-            bars.append(Bar(variant, is_strong=True))
-        bars += own
-    reference, unit = next(iter(data["policies"])), rows[0].criterion.name
-    caption = f"Difference from {reference} in {'points' if criterion.is_rate else unit}"
-    if not data["has_overall"]:
-        caption += ", drawn as a share of the scenario's largest mean"
-    caption += ", with 95% intervals. A star marks one that holds after Holm's correction."
-    if not criterion.is_last_resort:
-        caption += f" To the {'right' if criterion.sign > 0 else 'left'} of 0 is better."
-    return Plot.of(bars, caption, with_zero=True)
-
-
-def scores_plot(*rows: Row) -> Plot:
-    """Each method's mean, and each of its runs. Several rows have their own scale each."""
-    bars, criterion = [], rows[0].criterion
-    for row in rows:
-        size = _largest(row) if len(rows) > 1 else 1
-        bars += [Bar(row.name, is_strong=True)] if len(rows) > 1 else []
-        for name, each in row.section["policies"].items():
-            mean, runs = each["metric_mean"], each["run_means"]
-            label = number(mean, criterion) + "%" * criterion.is_rate
-            points = [run / size for run in runs] if len(runs) > 1 else []
-            bars.append(
-                Bar(
-                    name,
-                    mean / size,
-                    [end / size for end in each["metric_ci"]],
-                    label,
-                    points=points,
-                )
-            )
-    caption = title(criterion)
-    if len(rows) > 1:
-        caption += ", drawn as a share of the scenario's largest mean"
-    caption += ", with 95% intervals."
-    if any(bar.points for bar in bars):
-        caption += " Each upright line is one training run."
-    return Plot(bars, PERCENT, caption) if criterion.is_rate else Plot.of(bars, caption)
-
-
-def runs_plot(data: Findings, criterion: Criterion) -> Plot:
-    rows = rows_of(data, criterion)
-    return scores_plot(*(rows[:1] if data["has_overall"] else rows))
-
-
-def _differences(data: Findings, rows: list[Row], variant: str) -> Iterator[Bar]:
-    for row in rows:
-        if pair := row.pair(variant):
-            size = 1 if data["has_overall"] else _largest(row)
-            if data["normalized"] and row.level == "scenario":
-                low, high = data["scenarios"][row.name]["reference_scores"] or (0, 1)
-                size = high - low
-            gap, ends = pair["metric_difference"] / size, [end / size for end in pair["metric_ci"]]
-            shown = gap if data["has_overall"] else pair["metric_difference"]
-            label = number(shown, row.criterion, "+") + star(pair)
-            yield Bar(
-                row.name,
-                gap,
-                ends,
-                label,
-                tone(pair, row.criterion),
-                is_strong=row.level != "scenario",
-            )
-
-
-def _largest(row: Row) -> float:
-    return max(abs(each["metric_mean"]) for each in row.section["policies"].values()) or 1

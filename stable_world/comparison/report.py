@@ -13,6 +13,7 @@ from stable_world.comparison.document import comparison_document
 from stable_world.comparison.episode_blocks import Clips
 from stable_world.comparison.estimates import contrast
 from stable_world.comparison.findings import Findings, Pair, ScenarioSection, Section
+from stable_world.comparison.main_table import MainTable
 from stable_world.comparison.scores import ONE_ENV, Grid, Methods, Scores, by_scenario, cells_of
 from stable_world.core.files import PathLike, write_atomically
 from stable_world.errors import warn
@@ -83,15 +84,15 @@ class Report(BaseReport):
 
     def to_latex(self) -> str:
         """The main table, for the package booktabs, and longtable if it has over 30 rows."""
-        return exports.latex_table(self._findings(), self.criterion)
+        return exports.latex_table(self._table())
 
     def to_csv(self) -> str:
         """The main table at full precision, with a line for each of its cells."""
-        return exports.csv_table(self._findings(), self.criterion)
+        return exports.csv_table(self._table())
 
     def to_svg(self) -> str:
         """The forest plot: each difference from the reference, with its interval."""
-        return exports.forest_svg(self._findings(), self.criterion)
+        return exports.forest_svg(self._table())
 
     def save(self, folder: PathLike) -> Path:
         """Write report.json, report.md and report.html in ``folder``. Returns the page's path.
@@ -101,7 +102,7 @@ class Report(BaseReport):
         """
         page = super().save(folder)
         if not all(isinstance(each, EvalResult) for each in self.results.values()):
-            for name, text in exports.files(self._findings(), self.criterion).items():
+            for name, text in exports.files(self._table()).items():
                 write_atomically(page.with_name(name), text)
         return page
 
@@ -109,7 +110,7 @@ class Report(BaseReport):
         first = next(cells_of(self._cells))
         env = first.settings.get("env", {}).get("id", "") if isinstance(first, EvalResult) else ""
         clips = {ONE_ENV: self.clips, **self.scenario_clips}
-        return comparison_document(self._findings(), self.criterion, clips, env)
+        return comparison_document(self._table(), clips, env)
 
     def deliver(self, out: PathLike | None, raised: Sequence[str] = ()) -> "Report":
         if out is not None:
@@ -180,6 +181,9 @@ class Report(BaseReport):
             "reference_scores, or pass same_scale=True.",
             *self.warnings,
         ]
+
+    def _table(self) -> MainTable:
+        return MainTable(self._findings(), self.criterion)
 
     def _findings(self) -> Findings:
         first, scores = next(cells_of(self._cells)), next(cells_of(self._scores))

@@ -10,7 +10,7 @@ import numpy as np
 
 from stable_world import stats
 from stable_world.comparison.cells import CellFolders, Entrant
-from stable_world.comparison.document import Clip
+from stable_world.comparison.episode_blocks import Clip
 from stable_world.core.progress import ProgressBar
 from stable_world.engine.engine import Engine
 from stable_world.jobs.evaluate.episode_sets import EpisodeSet

@@ -4,17 +4,9 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from stable_world.comparison.criterion import Criterion
-from stable_world.comparison.findings import (
-    Difference,
-    FactorEffect,
-    Findings,
-    Pair,
-    PolicySummary,
-    Section,
-)
+from stable_world.comparison.findings import TONES, FactorEffect, Findings, Pair, Section
 from stable_world.pages import Tone
 
-_TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "undecided": "plain"}
 _METHODS = {
     "mid-p McNemar": "Verdicts come from the mid-p McNemar test. Rates have Wilson's interval, and "
     "differences Tango's.",
@@ -37,30 +29,15 @@ _METHODS = {
 }
 
 
-def number(value: float, criterion: Criterion, sign: str = "") -> str:
-    """Points to one decimal. Other metrics have any scale, so they keep three digits or more."""
-    if math.isnan(value):
-        return "-"
-    if criterion.is_rate:
-        return f"{value:{sign}z.1f}"
-    return f"{value:{sign}z,.0f}" if abs(value) >= 100 else f"{value:{sign}z#.3g}".rstrip(".")
-
-
-def span(interval: Sequence[float], criterion: Criterion, sign: str = "") -> str:
-    return " to ".join(number(end, criterion, sign) for end in interval)
-
-
-def alone(name: str, policy: PolicySummary, count: str, criterion: Criterion) -> str:
-    mean, interval = number(policy["metric_mean"], criterion), span(policy["metric_ci"], criterion)
+def alone(data: Findings, criterion: Criterion) -> str:
+    ((name, policy),) = data["policies"].items()
+    mean, interval = criterion.number(policy["metric_mean"]), criterion.span(policy["metric_ci"])
+    count = f"{policy['episodes']} {data['unit']}"
     if criterion.is_rate:
         does = f"{'succeeds' if criterion.defines_success else 'terminates'} in {mean}% of {count}"
     else:
         does = f"has a mean {criterion.name} of {mean} over {count}"
     return f"{name} {does} (95% interval {interval}). There is no other policy to compare it with."
-
-
-def tone(pair: Pair, criterion: Criterion) -> Tone:
-    return "plain" if criterion.is_last_resort else _TONES[pair["verdict"]]
 
 
 def extent(data: Findings, env: str) -> str:
@@ -91,14 +68,9 @@ def verdict(pair: Pair, data: Findings, criterion: Criterion) -> str:
             f" {pair['variant']} is ahead in {pair['scenarios_won']} of {len(data['scenarios'])} "
             f"scenarios, and behind in {pair['scenarios_lost'] or 'none'}."
         )
-    first, second = (
-        data["policies"][n]["success_rate"] for n in (pair["reference"], pair["variant"])
-    )
-    if (
-        criterion.is_rate
-        and pair["test"] == "clustered t"
-        and abs(second - first - pair["difference"]) > 0.5
-    ):
+    first, second = data["policies"][pair["reference"]], data["policies"][pair["variant"]]
+    unexplained = abs(second["success_rate"] - first["success_rate"] - pair["difference"])
+    if criterion.is_rate and pair["test"] == "clustered t" and unexplained > 0.5:
         text += " Each recorded episode counts once in this, and each task once in the rates."
     return text
 
@@ -106,11 +78,11 @@ def verdict(pair: Pair, data: Findings, criterion: Criterion) -> str:
 def shared_verdict(pairs: Sequence[Pair], criterion: Criterion) -> str:
     """One sentence for variants that have the same verdict."""
     listed = _and(
-        [f"{p['variant']} ({_amount(p['metric_difference'], criterion, '+')})" for p in pairs]
+        [f"{p['variant']} ({criterion.amount(p['metric_difference'], '+')})" for p in pairs]
     )
     verdict = pairs[0]["verdict"]
     how = "Undecided against" if verdict == "undecided" else f"{verdict.capitalize()} than"
-    text = f"{how} {pairs[0]['reference']}, by {_quantity(criterion)}: {listed}."
+    text = f"{how} {pairs[0]['reference']}, by {criterion.quantity}: {listed}."
     return f"{text} Such a gap could be chance." if verdict == "undecided" else text
 
 
@@ -126,7 +98,7 @@ def by_scenario(data: Findings, variant: str) -> tuple[str, Tone]:
     ]
     decided = [verdict for verdict in ("better", "worse") if names[verdict]]
     text = f"{variant} against {next(iter(data['policies']))}: {'; '.join(parts)}."
-    return text, _TONES[decided[0]] if len(decided) == 1 else "plain"
+    return text, TONES[decided[0]] if len(decided) == 1 else "plain"
 
 
 def caveats(data: Findings) -> Iterator[str]:
@@ -155,15 +127,15 @@ def needed(pair: Pair, data: Findings) -> str:
 def _decided(pair: Pair, criterion: Criterion) -> str:
     variant, reference, gap = pair["variant"], pair["reference"], pair["metric_difference"]
     low, high = pair["metric_ci"]
-    interval = span((low, high) if gap > 0 else (-high, -low), criterion)
-    size = f"{_amount(abs(gap), criterion)} (95% interval {interval})"
+    interval = criterion.span((low, high) if gap > 0 else (-high, -low))
+    size = f"{criterion.amount(abs(gap))} (95% interval {interval})"
     if criterion.is_last_resort:
         how = "more" if gap > 0 else "less"
         return f"{variant} terminates {how} often than {reference}, by {size}."
     if criterion.name == "success":
         return f"{variant} is {pair['verdict']} than {reference}, by {size}."
     return (
-        f"{variant} is {pair['verdict']} than {reference}: its {_quantity(criterion)} is "
+        f"{variant} is {pair['verdict']} than {reference}: its {criterion.quantity} is "
         f"{'higher' if gap > 0 else 'lower'} by {size}."
     )
 
@@ -178,13 +150,13 @@ def what_hurts(name: str, entries: Sequence[FactorEffect], criterion: Criterion)
     if harmful:
         return f"{name} is hurt most by {', then '.join(harmful)}."
     worst = -min(criterion.sign * end for entry in entries for end in entry["metric_ci"])
-    loss = _amount(max(worst, 0), criterion)
+    loss = criterion.amount(max(worst, 0))
     return f"No factor clearly hurts {name}. A loss of up to {loss} is plausible."
 
 
-def change(entry: Difference, criterion: Criterion) -> str:
+def change(entry: FactorEffect, criterion: Criterion) -> str:
     gap = entry["metric_difference"]
-    return f"{gap:+z.0f}" if criterion.is_rate else number(gap, criterion, "+")
+    return f"{gap:+z.0f}" if criterion.is_rate else criterion.number(gap, "+")
 
 
 def method(data: Findings, criterion: Criterion) -> str:
@@ -207,10 +179,7 @@ def method(data: Findings, criterion: Criterion) -> str:
 
 
 def _all_pairs(data: Findings) -> list[Pair]:
-    return [
-        *data["pairs"],
-        *(pair for each in data["scenarios"].values() for pair in each["pairs"]),
-    ]
+    return [pair for each in (data, *data["scenarios"].values()) for pair in each["pairs"]]
 
 
 def _and(names: Sequence[str]) -> str:
@@ -224,7 +193,7 @@ def _undecided(pair: Pair, data: Findings, criterion: Criterion) -> str:
     if criterion.is_last_resort:
         question = f"terminates more or less often than {reference}"
     elif criterion.name != "success":
-        question += f" by {_quantity(criterion)}"
+        question += f" by {criterion.quantity}"
     text = f"It is undecided whether {variant} {question}."
     if math.isinf(pair["largest_plausible"]):
         return f"{text} One start cannot tell: run {unit} that start differently."
@@ -237,22 +206,12 @@ def _undecided(pair: Pair, data: Findings, criterion: Criterion) -> str:
         run += " in each scenario"
     if pair["difference_to_show"] == abs(gap):
         side = "higher" if gap > 0 else "lower"
-        text += f" It scored {_amount(abs(gap), criterion)} {side} here, but that could be chance."
+        text += f" It scored {criterion.amount(abs(gap))} {side} here, but that could be chance."
     text += (
-        f" The true difference may be anywhere from {number(low, criterion, '+')} to "
-        f"{_amount(high, criterion, '+')}. If the gap really is "
-        f"{_amount(pair['difference_to_show'], criterion)}, {run} would probably show it."
+        f" The true difference may be anywhere from {criterion.number(low, '+')} to "
+        f"{criterion.amount(high, '+')}. If the gap really is "
+        f"{criterion.amount(pair['difference_to_show'])}, {run} would probably show it."
     )
     if low > 0 or high < 0:
         text += " That interval leaves out 0, but the test is stricter than it is."
     return text
-
-
-def _quantity(criterion: Criterion) -> str:
-    if criterion.is_rate:
-        return f"rate of {'success' if criterion.defines_success else 'termination'}"
-    return f"mean {criterion.name}"
-
-
-def _amount(value: float, criterion: Criterion, sign: str = "") -> str:
-    return number(value, criterion, sign) + (" points" if criterion.is_rate else "")

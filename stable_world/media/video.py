@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -57,6 +58,11 @@ def save_video(frames: Iterable[ArrayLike], path: PathLike, fps: float = 30) -> 
         for frame in frames:
             video.add(to_array(frame))
     return video.path
+
+
+def mp4_bytes(frames: Iterable[ArrayLike], fps: float) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        return save_video(frames, Path(folder, "video.mp4"), fps).read_bytes()
 
 
 class VideoWriter:

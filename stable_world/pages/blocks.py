@@ -72,6 +72,14 @@ class Table:
     #: The places of rows that sum up others, which the page sets in bold.
     strong_rows: Sequence[int] = ()
 
+    @classmethod
+    def of(cls, first: str, rows: Mapping[str, Mapping[str, object]]) -> "Table":
+        """From each row's name and its cells by column. Columns of only "-" are left out."""
+        filled = (key for cells in rows.values() for key, cell in cells.items() if cell != "-")
+        columns = list(dict.fromkeys(filled))
+        lines = [[name, *(cells.get(key, "-") for key in columns)] for name, cells in rows.items()]
+        return cls([first, *columns], lines)
+
     def numeric_columns(self) -> list[bool]:
         columns = ([_main_text(row[i]) for row in self.rows] for i in range(len(self.columns)))
         filled = ([cell for cell in cells if cell not in ("", "-")] for cells in columns)

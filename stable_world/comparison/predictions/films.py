@@ -1,8 +1,6 @@
 """Videos of imagined frames beside the real ones."""
 
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,7 +8,7 @@ import torch
 from stable_world.comparison.predictions.clips import Batch, Predictions
 from stable_world.comparison.predictions.report import BASELINE, Film
 from stable_world.media import images
-from stable_world.media.video import save_video
+from stable_world.media.video import mp4_bytes
 
 _SIDE, _FPS = 128, 4
 
@@ -25,9 +23,7 @@ def films_of(batch: Batch, predictions: Predictions, row: int, episode: int) -> 
         if is_film(batch.columns[column]):
             real = batch.columns[column][row]
             imagined = {name: each[row] for name, each in by_model.items() if name != BASELINE}
-            with tempfile.TemporaryDirectory() as folder:
-                frames = _side_by_side(real, imagined, batch.context)
-                content = save_video(frames, Path(folder, "film.mp4"), _FPS).read_bytes()
+            content = mp4_bytes(_side_by_side(real, imagined, batch.context), _FPS)
             films.append(Film(column, episode, batch.starts[row], content))
     return films
 

@@ -1,9 +1,7 @@
 """Videos of evaluated episodes. They travel as bytes, since a worker may share no disk."""
 
 import math
-import tempfile
 from collections.abc import Container
-from pathlib import Path
 
 import numpy as np
 import zstandard
@@ -15,7 +13,7 @@ from stable_world.engine.sink import Step
 from stable_world.jobs.evaluate.tasks.starts import DatasetStart
 from stable_world.jobs.record_video import Composer, pictures_of
 from stable_world.media.images import caption, resize, stack_vertically
-from stable_world.media.video import VideoWriter
+from stable_world.media.video import mp4_bytes
 
 FPS = 15
 #: Narrower panels are enlarged by a whole factor, so that their labels can be read.
@@ -38,12 +36,8 @@ class EpisodeFilm:
         self._keep(self._compose(step))
 
     def finish(self) -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
-            with VideoWriter(Path(folder, "episode.mp4"), FPS) as video:
-                for number, shape in enumerate(self._shapes):
-                    data = zstandard.decompress(self._spool.get(number))
-                    video.add(np.frombuffer(data, np.uint8).reshape(shape))
-            return video.path.read_bytes()
+        frames = (_unpacked(self._spool.get(n), shape) for n, shape in enumerate(self._shapes))
+        return mp4_bytes(frames, FPS)
 
     def discard(self) -> None:
         self._spool = Spool(budget=0)
@@ -78,9 +72,12 @@ class TaskFilm(EpisodeFilm):
         for number in range(step.steps, last + 1):
             recorded = blank
             if self._clip:
-                data = zstandard.decompress(self._clip[min(number, len(self._clip) - 1)])
-                recorded = np.frombuffer(data, np.uint8).reshape(rollout.shape)
+                recorded = _unpacked(self._clip[min(number, len(self._clip) - 1)], rollout.shape)
             self._keep(np.hstack([np.vstack([top, _panel(recorded, "recorded")]), right]))
+
+
+def _unpacked(data: bytes, shape: tuple[int, ...]) -> np.ndarray:
+    return np.frombuffer(zstandard.decompress(data), np.uint8).reshape(shape)
 
 
 def _panel(picture: np.ndarray, label: str, *color: tuple[int, int, int]) -> np.ndarray:

@@ -39,9 +39,7 @@ def suite_document(results: Mapping[str, EvalResult], warnings: Sequence[str]) -
 
 def _scores(heading: str, results: Mapping[str, EvalResult]) -> list[pages.Block]:
     rows = {name: _cells(result) for name, result in results.items()}
-    columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))
-    table = [[name, *(cells.get(each, "-") for each in columns)] for name, cells in rows.items()]
-    return [pages.Table([heading, *columns], table), pages.Paragraph(_KEY, "muted")]
+    return [pages.Table.of(heading, rows), pages.Paragraph(_KEY, "muted")]
 
 
 def _cells(result: EvalResult) -> dict[str, object]:
