@@ -21,6 +21,8 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+#: The widths of a desk and a phone, each in both themes.
+LOOKS = [(width, theme) for width in (1200, 390) for theme in ("light", "dark")]
 
 
 @dataclass
@@ -48,6 +50,13 @@ class Visit:
     def overflows(self):
         """Whether the page is wider than the window."""
         return self.page.evaluate("document.documentElement.scrollWidth > window.innerWidth")
+
+    def cut_texts(self):
+        """The cells, tables and labels whose text does not fit."""
+        boxes = self.page.locator("td, li, .scroll, #list, .intervals > span, .outcomes > span")
+        return boxes.evaluate_all(
+            "all => all.filter((e) => e.scrollWidth > e.clientWidth + 1).map((e) => e.textContent)"
+        )
 
     def barriers(self):
         """What axe-core finds against accessibility, of any impact, with every section unfolded."""

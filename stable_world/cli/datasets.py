@@ -17,7 +17,10 @@ _COPYING = ("columns", "skip_keys", "frames", "archive", "overwrite", "verbose")
 
 
 def register(commands: Commands) -> None:
-    commands.add("inspect", inspect).add_argument("dataset", help=_DATASET)
+    parser = commands.add("inspect", inspect)
+    parser.add_argument("dataset", help=_DATASET)
+    parser.add_argument("--sort-by", help="list all, by episode, length, outcome, return or seed")
+    parser.add_argument("--descending", action="store_true", help="put the highest first")
 
     parser = commands.add("view", view)
     parser.add_argument("dataset", help=_DATASET)
@@ -54,8 +57,9 @@ def _add_copying(parser: ArgumentParser) -> None:
 
 
 def inspect(arguments: Namespace) -> Answer:
-    """Print a dataset's columns, sizes, episode lengths, success and origin."""
-    return Answer.of_report(sw.inspect_dataset(arguments.dataset))
+    """Print a dataset's columns, size and origin, and each episode's length and outcome."""
+    order = inputs.picked(arguments, "sort_by", "descending")
+    return Answer.of_report(sw.inspect_dataset(arguments.dataset, **order))
 
 
 def view(arguments: Namespace) -> Answer:

@@ -1,31 +1,58 @@
 """``sw.inspect_dataset``."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from stable_world import pages
-from stable_world.data.outcomes import successes_of
-from stable_world.data.reader import DatasetLike, open_dataset
+from stable_world.data.reader import DatasetLike, DatasetReader, open_dataset
 from stable_world.data.schema import TEXT
 from stable_world.stats import wilson_interval
+from stable_world.viewer.episodes import EpisodeList, SortKey
 
 FORMAT_VERSION = 1
 _RUNS_SHOWN = 5
+#: A terminal gets a longer list only if it was asked for.
+_EPISODES_PRINTED = 100
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class DatasetSummary(pages.BaseReport):
+    """What is in a dataset. It prints as text, and shows as a page in a notebook."""
+
     facts: dict[str, Any]
+    episodes: EpisodeList
+    prints_all: bool = False
+    #: What ``view_dataset`` adds, and the episodes that play in it.
+    player: Sequence[pages.Block] = ()
+    playing: Sequence[int] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": "stable_world.dataset_summary", "version": FORMAT_VERSION, **self.facts}
+        head = {"format": "stable_world.dataset_summary", "version": FORMAT_VERSION}
+        return head | self.facts | {"episode_list": self.episodes.plain()}
 
     def document(self) -> pages.Document:
-        return pages.Document("Dataset", [self.overview(), *self.details()], self.facts["name"])
+        figure = self.episodes.figure(self.playing, [self._printed_list()])
+        listed = [pages.Heading("Episodes"), figure] if len(self.episodes) else []
+        details = pages.Details("Columns and origin", self._details())
+        return pages.Document(self.facts["name"], [*self._top(), *self.player, *listed, details])
 
-    def overview(self) -> pages.Block:
+    def __str__(self) -> str:
+        listed = [pages.Heading("Episodes"), self._printed_list()] if len(self.episodes) else []
+        blocks = [*self._top(), *self._details(), *listed]
+        return pages.to_text(pages.Document("Dataset", blocks, self.facts["name"]))
+
+    def _printed_list(self) -> pages.Block:
+        if self.prints_all or len(self.episodes) <= _EPISODES_PRINTED:
+            return self.episodes.table()
+        keys = ", ".join(self.episodes.columns)
+        return pages.Paragraph(
+            f"To list them all, add --sort-by (or sort_by=) with one of: {keys}."
+        )
+
+    def _top(self) -> list[pages.Block]:
         facts, lengths, success = self.facts, self.facts["episode_rows"], self.facts["success"]
         lines = [
             f"{facts['episodes']:,} episodes, {facts['rows']:,} rows, {_size(facts['bytes'])}."
@@ -38,6 +65,7 @@ class DatasetSummary(pages.BaseReport):
                 f"{success['key']!r} holds in {success['count']:,} episodes: "
                 f"{success['rate']:.1f}% (95% interval {low:.1f} to {high:.1f})."
             )
+        lines += self.episodes.notable()
         for run in facts["metadata"].get("runs", [])[-_RUNS_SHOWN:]:
             if "keep" in run:
                 rest = f", and {run['rejected']:,} were rejected" if "rejected" in run else ""
@@ -55,9 +83,9 @@ class DatasetSummary(pages.BaseReport):
         lines += [
             f"{name!r} is no column, but {what}." for name, what in facts["other_entries"].items()
         ]
-        return pages.Bullets(lines)
+        return [pages.Bullets(lines), *map(pages.Notice, self.episodes.damage)]
 
-    def details(self) -> list[pages.Block]:
+    def _details(self) -> list[pages.Block]:
         rows = [
             [name, each["dtype"], tuple(each["shape"]), _size(each["bytes"])]
             for name, each in self.facts["columns"].items()
@@ -75,9 +103,46 @@ class DatasetSummary(pages.BaseReport):
         return blocks
 
 
-def inspect_dataset(dataset: DatasetLike) -> DatasetSummary:
-    """A dataset's columns, sizes, episode lengths, success rate and origin. It reads no frame."""
-    reader, episodes = open_dataset(dataset)
+def inspect_dataset(
+    dataset: DatasetLike, *, sort_by: SortKey | None = None, descending: bool = False
+) -> DatasetSummary:
+    """Tell a dataset's size, columns and origin, and each episode's length and outcome.
+
+    It reads no frame.
+
+    Args:
+        dataset: A name, a path, anything else that ``load_dataset`` takes, or an ``HDF5Dataset``.
+        sort_by: Sorts the list of episodes by ``"episode"``, ``"length"``, ``"outcome"``,
+            ``"return"`` or ``"seed"``. Without it, a list of more than 100 is not printed.
+        descending: Puts the highest first.
+
+    Returns:
+        A summary that prints as text, and shows as a page in a notebook. Its ``to_dict()`` has
+        every fact, and under ``"episode_list"`` a list for each of the names above that the file
+        tells of. A length is in rows: an episode of T actions has T + 1.
+
+    Raises:
+        UsageError: The file does not tell of ``sort_by``.
+        NotFoundError: There is no such dataset.
+        DatasetError: The file is no dataset, or its column of successes is damaged.
+
+    Example:
+        >>> with sw.data.EpisodeWriter("walks") as writer:
+        ...     for rows in (3, 5, 4):
+        ...         _ = writer.add_episode({"x": np.zeros(rows), "action": np.zeros(rows - 1)})
+        >>> summary = sw.inspect_dataset("walks", sort_by="length", descending=True)
+        >>> summary.to_dict()["episode_list"]
+        {'episode': [1, 2, 0], 'length': [5, 4, 3]}
+    """
+    reader, covered = open_dataset(dataset)
+    episodes = EpisodeList.of(reader).take(covered)
+    if sort_by is None and not descending:
+        return summarize(reader, episodes)
+    episodes = episodes.sorted_by(sort_by or "episode", descending)
+    return replace(summarize(reader, episodes), prints_all=True)
+
+
+def summarize(reader: DatasetReader, episodes: EpisodeList) -> DatasetSummary:
     sizes, lossy = reader.store.stored_bytes(), reader.lossy
     columns = {
         name: {
@@ -89,13 +154,13 @@ def inspect_dataset(dataset: DatasetLike) -> DatasetSummary:
         }
         for name, kind in reader.kinds.items()
     }
-    lengths, spread, success = reader.lengths[episodes], None, None
+    lengths, spread, success = episodes.columns["length"], None, None
     if len(lengths):
         spread = {"min": int(lengths.min()), "max": int(lengths.max())}
         spread["median"] = np.median(lengths).item()
-    if found := successes_of(reader):
-        count = int(found[1][episodes].sum())
-        success = {"key": found[0], "count": count, "rate": 100 * count / len(episodes)}
+    if episodes.signal and len(episodes):
+        count = int(episodes.columns["outcome"].sum())
+        success = {"key": episodes.signal, "count": count, "rate": 100 * count / len(episodes)}
         success["interval"] = list(wilson_interval(count, len(episodes)))
     return DatasetSummary(
         {
@@ -109,7 +174,8 @@ def inspect_dataset(dataset: DatasetLike) -> DatasetSummary:
             "columns": columns,
             "other_entries": reader.others,
             "metadata": reader.metadata,
-        }
+        },
+        episodes,
     )
 
 
