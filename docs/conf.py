@@ -21,6 +21,7 @@ nb_execution_timeout = 600
 
 templates_path = [str(Path(__file__).with_name("templates"))]
 autosummary_ignore_module_all = False
+autosummary_imported_members = True
 autodoc_typehints = "none"  # The docstrings give types in words, with shapes and units.
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
