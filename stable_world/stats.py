@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from stable_world.errors import UsageError
 
+__all__ = ["holm", "mean_interval", "paired_difference", "rate_interval", "wilson_interval"]
 ALPHA = 0.05
 Interval = tuple[float, float]
 #: One for each episode. Those that share a label are one cluster.

@@ -32,7 +32,7 @@ def members(cls):
 
 
 def public_names(module):
-    for name in vars(module).get("__all__", ()):
+    for name in module.__all__:
         thing, path = getattr(module, name), f"{module.__name__}.{name}"
         if inspect.ismodule(thing):
             yield from public_names(thing)

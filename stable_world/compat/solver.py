@@ -7,6 +7,8 @@ from stable_world.compat import borrowing
 from stable_world.errors import UsageError
 from stable_world.solver.models import CostModel
 
+__all__ = ["CEMSolver", "MPPISolver"]
+
 
 class _TakesCost:
     model: CostModel

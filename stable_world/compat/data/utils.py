@@ -7,6 +7,7 @@ from stable_world.core.files import PathLike
 from stable_world.data import paths
 from stable_world.errors import warn
 
+__all__ = ["get_cache_dir"]
 _HDF5 = (".h5", ".hdf5")
 
 
