@@ -1,11 +1,9 @@
 """Step 2: train on one backend, several times, and write down what it took."""
 
-import os
-import pickle
 import statistics
-import subprocess
-import sys
 from collections.abc import Callable
+from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +13,7 @@ from stable_world.benchmark import stages
 from stable_world.benchmark.experiment import Experiment, Result, write_file
 from stable_world.core.files import PathLike
 from stable_world.core.progress import ProgressBar
+from stable_world.engine.workers.child import Child, for_the_parent
 from stable_world.errors import StableWorldError, WorkerError, whole_number
 from stable_world.provenance.settings import name_of
 
@@ -25,7 +24,6 @@ UNCONTROLLED = (
     "Batches are read between training steps, with no prefetching.",
 )
 _Answer = TypeVar("_Answer")
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; import {0} as running; running.serve()"
 
 
 def run(
@@ -37,19 +35,33 @@ def run(
     device: str = "cpu",
     verbose: int = 1,
 ) -> Path:
-    """Measure one backend, each round in a new process, and write ``results/<backend>.json``.
+    """Train on one backend's store, each round in a new process, and save what that took.
 
-    ``model(image_shape, state_size, action_size, chunk)`` makes a module that maps a batch of CHW
-    images and states to ``(batch, chunk, action_size)``.
+    Args:
+        folder: The experiment's folder, as ``prepare`` filled it.
+        backend: One of the definition's ``backends``.
+        rounds: How often the same training is timed.
+        model: A function ``model(image_shape, state_size, action_size, chunk)`` that makes a torch
+            module. The module maps images ``(batch, 3, height, width)`` and states
+            ``(batch, state_size)`` to actions ``(batch, chunk, action_size)``. The default is a
+            small transformer.
+        device: The torch device to train on.
+        verbose: 0 shows no progress.
+
+    Returns:
+        The path of the result, ``results/<backend>.json`` in ``folder``.
+
+    Raises:
+        UsageError: The experiment was edited, or has no such backend.
+        DatasetError: The store no longer holds the experiment's rows.
+        WorkerError: Training raised an exception, or its process died.
     """
     experiment, rounds = Experiment(folder), whole_number("rounds", rounds)
     store, measured = experiment.backend(backend), []
-    _in_a_new_process(stages.check_data, experiment, backend)
+    one_round = partial(stages.timed_round, experiment, backend, model, device)
     with ProgressBar(backend, rounds, verbose, unit="round") as bar:
-        for _ in range(rounds):
-            measured.append(
-                _in_a_new_process(stages.timed_round, experiment, backend, model, device)
-            )
+        for number in range(1, rounds + 1):
+            measured.append(_in_a_new_process(partial(one_round, is_last=number == rounds)))
             bar.update()
     series = {key: [each.figures[key] for each in measured] for key in measured[0].figures}
     result: Result = {
@@ -64,7 +76,7 @@ def run(
         },
         "disk_bytes": sum(f.stat().st_size for f in store.folder.rglob("*") if f.is_file()),
         "losses": [each.losses for each in measured],
-        "fingerprints": _in_a_new_process(stages.fingerprint, experiment, backend),
+        "fingerprints": measured[-1].fingerprints,
         "source_fingerprints": experiment.plan["fingerprints"],
         "environment": measured[0].environment,
         "uncontrolled": list(UNCONTROLLED),
@@ -72,26 +84,22 @@ def run(
     return write_file(experiment.folder / "results" / f"{backend}.json", "result", result)
 
 
-def _in_a_new_process(function: Callable[..., _Answer], *arguments: object) -> _Answer:
-    done = subprocess.run(
-        [sys.executable, "-c", _BOOT.format(__name__), *sys.path],
-        input=cloudpickle.dumps((function, arguments)),
-        stdout=subprocess.PIPE,
-    )
-    if done.returncode:
-        raise WorkerError(f"{function.__name__} ended with status {done.returncode}. See above.")
-    answer = pickle.loads(done.stdout)
+def _in_a_new_process(work: Callable[[], _Answer]) -> _Answer:
+    child = Child(serve, {})
+    try:
+        child.connection.send_bytes(cloudpickle.dumps(work))
+        answer = child.connection.recv()
+    except (EOFError, ConnectionError):
+        raise WorkerError(f"A round's process ended with {child.cause_of_death()}.") from None
+    finally:
+        child.stop(at_once=True)
     if isinstance(answer, StableWorldError):
         raise answer
     return answer
 
 
-def serve() -> None:
-    """Runs the stage that the parent sent. Whatever the stage prints goes to stderr."""
-    with os.fdopen(os.dup(1), "wb") as answers:
-        os.dup2(2, 1)
-        function, arguments = pickle.load(sys.stdin.buffer)
-        try:
-            pickle.dump(function(*arguments), answers)
-        except StableWorldError as error:
-            pickle.dump(error, answers)
+def serve(connection: Connection) -> None:
+    try:
+        connection.send(connection.recv()())
+    except Exception as error:
+        connection.send(for_the_parent(error, "A round"))

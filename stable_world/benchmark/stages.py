@@ -1,4 +1,4 @@
-"""What a run does in processes of its own."""
+"""One round of training, which runs in a process of its own."""
 
 import os
 import platform
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from stable_world.benchmark.backends import Batch
+from stable_world.benchmark.backends import Backend, Batch
 from stable_world.benchmark.experiment import (
     Environment,
     Experiment,
@@ -32,19 +32,23 @@ class Round(NamedTuple):
     figures: dict[str, float]
     losses: list[float]
     environment: Environment
+    #: Empty but for the last round, since taking them reads every image again.
+    fingerprints: dict[str, str]
 
 
-def check_data(experiment: Experiment, name: str) -> None:
-    """Reads no image, so that the timed rounds find none in a cache on its account."""
-    store = experiment.backend(name)
+def open_checked(experiment: Experiment, store: Backend, name: str) -> float:
+    """The seconds that opening took. The check reads no image, so it warms no cache of them."""
+    began = time.perf_counter()
     try:
         store.open(experiment.pins[name])
     except Exception as error:
         raise DatasetError(f"The {name} store cannot be opened ({error}). Prepare again.") from None
+    seconds = time.perf_counter() - began
     if fingerprints([store.small]) != experiment.plan["source"]["hashes"]:
         raise DatasetError(
             f"The {name} store no longer holds the experiment's rows. Prepare again."
         )
+    return seconds
 
 
 def fingerprint(experiment: Experiment, name: str) -> dict[str, str]:
@@ -54,7 +58,7 @@ def fingerprint(experiment: Experiment, name: str) -> dict[str, str]:
 
 
 def timed_round(
-    experiment: Experiment, name: str, factory: ModelFactory | None, device: str
+    experiment: Experiment, name: str, factory: ModelFactory | None, device: str, is_last: bool
 ) -> Round:
     import torch
 
@@ -62,6 +66,7 @@ def timed_round(
     from stable_world.data.clips.normalization import Normalizer
 
     plan, store = experiment.plan, experiment.backend(name)
+    opening = open_checked(experiment, store, name)
     scalers = {role: Normalizer(**each) for role, each in plan["normalization"].items()}
     height, width, channels = plan["layout"]["image_shape"]
     torch.manual_seed(plan["seed"])
@@ -79,8 +84,7 @@ def timed_round(
         return torch.nn.functional.l1_loss(model(image, state), action)
 
     batches, losses, reading, stepping = batches_of(plan, "train"), [], [], []
-    began = mark = time.perf_counter()
-    store.open(experiment.pins[name])
+    began = mark = time.perf_counter() - opening
     for rows in batches:
         batch = store.read(rows)
         reading.append((read := time.perf_counter()) - mark)
@@ -108,6 +112,7 @@ def timed_round(
             "platform": platform.platform(),
             "cores": os.cpu_count(),
         },
+        fingerprint(experiment, name) if is_last else {},
     )
 
 

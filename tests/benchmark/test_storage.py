@@ -1,4 +1,6 @@
 import json
+import operator
+import os
 import shutil
 
 import h5py
@@ -7,10 +9,10 @@ import pytest
 import torch
 
 import stable_world as sw
-from stable_world.benchmark import Definition, stages
+from stable_world.benchmark import Definition, running, stages
 from stable_world.benchmark.backends import BACKENDS
 from stable_world.benchmark.experiment import Experiment
-from stable_world.errors import DatasetError, UsageError
+from stable_world.errors import DatasetError, UsageError, WorkerError
 from tests.toys import columns, record
 
 
@@ -44,8 +46,13 @@ def test_the_experiment_is_resolved_from_the_training_split(source, folder):
 
 
 def test_lossless_backends_get_ratios_and_a_lossy_one_is_labelled(folder, tmp_path):
-    for backend in BACKENDS:
-        sw.benchmark.run(folder, backend, rounds=2 if backend == "stable-world" else 1)
+    def run_the_others():  # In one process, since starting torch takes longer than all the rest.
+        running._in_a_new_process = operator.call
+        for backend in BACKENDS.keys() - {"stable-world"}:
+            sw.benchmark.run(folder, backend, rounds=1, verbose=0)
+
+    sw.benchmark.run(folder, "stable-world", rounds=2)
+    running._in_a_new_process(run_the_others)
     report = sw.benchmark.compare(folder, out=tmp_path / "report")
     rows = {row["backend"]: row for row in report.to_dict()["backends"]}
     assert {name for name, row in rows.items() if row["ratios"]} == {*BACKENDS} - {"lance-jpeg"}
@@ -63,6 +70,13 @@ def test_lossless_backends_get_ratios_and_a_lossy_one_is_labelled(folder, tmp_pa
         other.write_text(json.dumps(json.loads(first.read_text()) | change))
         report = sw.benchmark.compare([first, other])
         assert not report.ok and named in report.to_dict()["backends"][1]["differences"][0]
+
+
+def test_a_rounds_error_or_death_is_reported():
+    with pytest.raises(WorkerError, match="ZeroDivisionError"):
+        running._in_a_new_process(lambda: 1 / 0)
+    with pytest.raises(WorkerError, match="exit status 7"):
+        running._in_a_new_process(lambda: os._exit(7))
 
 
 def test_a_changed_store_is_refused_or_shows_in_the_fingerprints(folder):
@@ -94,11 +108,11 @@ def test_paimon_is_read_at_the_pinned_snapshot(source, tmp_path):
     store = experiment.backend("paimon")
     store.open(experiment.pins["paimon"])
     store._table.add(store._table.scan().limit(3).to_arrow().set_column(2, "image", [[b""] * 3]))
-    stages.check_data(experiment, "paimon")
+    stages.open_checked(experiment, store, "paimon")
     assert stages.fingerprint(experiment, "paimon") == experiment.plan["fingerprints"]
     experiment.pins["paimon"] += 1
     with pytest.raises(DatasetError, match="Prepare again"):
-        stages.check_data(experiment, "paimon")
+        stages.open_checked(experiment, store, "paimon")
 
 
 def test_an_edited_experiment_is_refused(folder):
