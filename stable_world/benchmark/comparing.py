@@ -12,7 +12,7 @@ from stable_world import pages
 from stable_world.benchmark.experiment import FORMAT_VERSION, Result, read_file
 from stable_world.core.files import PathLike
 from stable_world.errors import NotFoundError
-from stable_world.provenance.matching import Record, only
+from stable_world.provenance.matching import Record, match, only
 
 #: Each figure's label, and the factor to its unit.
 _SHOWN = {
@@ -27,7 +27,20 @@ _SHOWN = {
 def compare(
     results: PathLike | Iterable[PathLike], *, out: PathLike | None = None
 ) -> "StorageReport":
-    """Compare the results in an experiment's folder with ours, or result files with the first."""
+    """Give the ratios between backends that did the same work, and say why any other has none.
+
+    Args:
+        results: An experiment's folder, whose results are compared with the ``stable-world``
+            backend's. Or a list of result files, which are compared with the first.
+        out: A folder for ``report.json``, ``report.md`` and ``report.html``.
+
+    Returns:
+        A report that prints as tables. Its ``ok`` is false if a lossless backend has no ratio.
+
+    Raises:
+        NotFoundError: There are no results.
+        UsageError: A result file is damaged.
+    """
     if isinstance(results, str | os.PathLike):
         found = Path(results).expanduser().glob("results/*.json")
         paths: list[PathLike] = [*sorted(found, key=lambda p: (p.stem != "stable-world", p.stem))]
@@ -41,25 +54,24 @@ def compare(
     return report
 
 
-def _differences(reference: Result, result: Result) -> Iterator[str]:
-    def differing(one: Record, other: Record) -> str:
-        return ", ".join(key for key in one if one[key] != other.get(key))
+def _settings(result: Result) -> Record:
+    hashes = {f"the experiment's {part}": each for part, each in result["experiment"].items()}
+    machine = only(("device", "threads", "cores"), result["environment"])
+    return {"fingerprints": hashes, "model": result["model"], **machine}
 
-    if parts := differing(reference["experiment"], result["experiment"]):
-        yield f"it is of another experiment ({parts})"
+
+def _differences(reference: Result, result: Result) -> Iterator[str]:
+    yield from match(_settings(reference), _settings(result)).differences
+    if result["experiment"] != reference["experiment"]:
         return
-    if result["model"] != reference["model"]:
-        yield f"its model is {result['model']}, not {reference['model']}"
-    if parts := differing(result["source_fingerprints"], result["fingerprints"]):
-        yield f"its {parts} tensors are not the source's"
+    expected, read = result["source_fingerprints"], result["fingerprints"]
+    if roles := [role for role in expected if expected[role] != read.get(role)]:
+        yield f"its {', '.join(roles)} tensors are not the source's"
     # Only the CPU repeats its arithmetic to the bit.
     tolerance = 0 if result["environment"]["device"] == "cpu" else 1e-3
     agree = np.isclose(result["losses"], reference["losses"][0], rtol=tolerance, atol=0).all(0)
     if not agree.all():
         yield f"its loss trace parts from {reference['backend']}'s at step {agree.argmin() + 1}"
-    setting = only(("device", "threads", "cores"), reference["environment"])
-    if parts := differing(setting, result["environment"]):
-        yield f"it ran with other {parts}"
 
 
 @dataclass(frozen=True, repr=False)

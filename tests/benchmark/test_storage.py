@@ -63,9 +63,10 @@ def test_lossless_backends_get_ratios_and_a_lossy_one_is_labelled(folder, tmp_pa
 
     first, other = folder / "results" / "stable-world.json", tmp_path / "other.json"
     for change, named in [
-        ({"experiment": ours["experiment"] | {"windows": "0"}}, "another experiment (windows)"),
+        ({"experiment": ours["experiment"] | {"windows": "0"}}, "the experiment's windows changed"),
         ({"losses": [[*ours["losses"][0][:2], 0, 0, 0, 0, 0]]}, "at step 3"),
-        ({"model": "Mine"}, "its model is Mine"),
+        ({"model": "Mine"}, 'model was "built-in", and is now "Mine"'),
+        ({"environment": ours["environment"] | {"threads": 99}}, "threads was"),
     ]:
         other.write_text(json.dumps(json.loads(first.read_text()) | change))
         report = sw.benchmark.compare([first, other])
