@@ -14,13 +14,16 @@ from stable_world.core.files import PathLike
 from stable_world.errors import NotFoundError
 from stable_world.provenance.matching import Record, match, only
 
-#: Each figure's label, and the factor to its unit.
-_SHOWN = {
+_SIZE = "disk_bytes"
+_SPREAD = {"median": "Median", "min": "Minimum", "max": "Maximum"}
+#: Each figure's heading, and the factor to its unit.
+_TABLES = {
     "read_samples_per_second": ("Samples/s, reading alone", 1),
     "samples_per_second": ("Samples/s, with training", 1),
     "first_batch_seconds": ("First batch, ms", 1e3),
     "step_seconds": ("Training step, ms", 1e3),
     "peak_memory_bytes": ("Peak memory, MB", 1e-6),
+    _SIZE: ("On disk", 1e-6),
 }
 
 
@@ -99,28 +102,24 @@ class StorageReport(pages.BaseReport):
 
     def document(self) -> pages.Document:
         rows, reference = self.to_dict()["backends"], self.results[0]
-        names = [row["backend"] + " (lossy)" * row["lossy"] for row in rows]
-        blocks: list[pages.Block] = [
+        named = [(row["backend"] + " (lossy)" * row["lossy"], row) for row in rows]
+        blocks: list[pages.Block] = []
+        if alike := [name for name, row in named if row["ratios"]]:
+            blocks.append(pages.Verdict(f"Equal tensors and losses: {', '.join(alike)}.", "good"))
+        blocks += [
             pages.Verdict(f"No ratio for {name}: {'; '.join(row['differences'])}.", "warning")
-            for name, row in zip(names, rows, strict=True)
+            for name, row in named
             if row["differences"]
         ]
-        if alike := [name for name, row in zip(names, rows, strict=True) if row["ratios"]]:
-            blocks.insert(
-                0, pages.Verdict(f"Equal tensors and losses: {', '.join(alike)}.", "good")
-            )
-        for key, (label, scale) in _SHOWN.items():
-            cells = [
-                [
-                    name,
-                    *(f"{scale * row['figures'][key][k]:,.1f}" for k in ("median", "min", "max")),
-                ]
-                for name, row in zip(names, rows, strict=True)
-            ]
-            blocks.append(_table([label, "Median", "Minimum", "Maximum"], cells, rows, key))
-        sizes = [[n, f"{row['disk_bytes'] / 1e6:,.1f}"] for n, row in zip(names, rows, strict=True)]
+        for key, (head, scale) in _TABLES.items():
+            cells = []
+            for name, row in named:
+                values = [row["figures"][key][k] for k in _SPREAD] if key != _SIZE else [row[key]]
+                ratio = f"{row['ratios'][key]:.2f}×" if row["ratios"] else "-"
+                cells.append([name, *(f"{scale * value:,.1f}" for value in values), ratio])
+            columns = ["MB"] if key == _SIZE else _SPREAD.values()
+            blocks.append(pages.Table([head, *columns, "Ratio"], cells))
         blocks += [
-            _table(["On disk", "MB"], sizes, rows, "disk_bytes"),
             pages.Heading("Not controlled"),
             pages.Bullets(reference["uncontrolled"]),
             pages.Details(
@@ -128,10 +127,3 @@ class StorageReport(pages.BaseReport):
             ),
         ]
         return pages.Document("Storage benchmark", blocks, f"ratios to {reference['backend']}")
-
-
-def _table(
-    head: list[str], cells: list[list[str]], rows: list[dict[str, Any]], key: str
-) -> pages.Table:
-    ratios = [f"{row['ratios'][key]:.2f}×" if row["ratios"] else "-" for row in rows]
-    return pages.Table([*head, "Ratio"], [[*c, r] for c, r in zip(cells, ratios, strict=True)])

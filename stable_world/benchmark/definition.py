@@ -12,7 +12,24 @@ from stable_world.errors import UsageError, unknown_name, whole_number
 
 @dataclass(frozen=True)
 class Definition:
-    """A window is one row's ``image`` and ``state``, and the ``chunk`` actions from there on."""
+    """What to measure. One sample, or window, is a row's image and state with the next actions.
+
+    Attributes:
+        dataset: A dataset's name or path.
+        backends: The stores to fill: any of "stable-world", "h5py", "lance", "lance-jpeg" and
+            "paimon".
+        image: The column of RGB frames.
+        state: The column of numbers that the model sees beside the image.
+        chunk: How many actions a window has.
+        batch_size: Windows in a batch.
+        steps: Training batches in a round.
+        validation: The share of the episodes that is held out, between 0 and 1.
+        validation_steps: How many batches of those episodes are scored.
+        seed: Decides the split, the windows and the model's first weights.
+
+    Raises:
+        UsageError: A value is out of range, or a backend is unknown.
+    """
 
     dataset: PathLike
     backends: Sequence[str] = ("stable-world", "h5py")
@@ -21,7 +38,6 @@ class Definition:
     chunk: int = 16
     batch_size: int = 32
     steps: int = 50
-    #: The share of the episodes that is held out, and how many batches of them are scored.
     validation: float = 0.1
     validation_steps: int = 2
     seed: int = 0
@@ -42,7 +58,18 @@ class Definition:
 
     @classmethod
     def load(cls, path: PathLike) -> "Definition":
-        """Read a JSON object with these fields as its keys."""
+        """Read a definition from a file.
+
+        Args:
+            path: A JSON file of one object, whose keys are this class's attributes.
+
+        Returns:
+            The definition.
+
+        Raises:
+            NotFoundError: There is no such file.
+            UsageError: It has an unknown key or a wrong value.
+        """
         what = "benchmark definition"
         stored = validated(read_json(path, what), _Stored, f"{what} {path}", "Mend it.")
         return cls(**vars(stored))

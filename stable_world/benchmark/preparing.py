@@ -19,7 +19,20 @@ from stable_world.provenance.settings import digest
 
 
 def prepare(definition: Definition | PathLike, folder: PathLike, *, verbose: int = 1) -> Path:
-    """Fill a new or empty folder with ``experiment.json`` and a store for each backend."""
+    """Fix every choice of an experiment, and copy its data into a store for each backend.
+
+    Args:
+        definition: A ``Definition``, or the path of its JSON file.
+        folder: A new or empty folder for the experiment.
+        verbose: 0 shows no progress.
+
+    Returns:
+        The path of ``experiment.json`` in ``folder``.
+
+    Raises:
+        UsageError: The folder is not empty, or the dataset does not fit the definition.
+        MissingDependencyError: A backend's extra is not installed.
+    """
     asked = definition if isinstance(definition, Definition) else Definition.load(definition)
     source = DatasetReader(asked.dataset)
     plan = _resolve(asked, source)

@@ -12,7 +12,7 @@ import stable_world as sw
 from stable_world.benchmark import Definition, running, stages
 from stable_world.benchmark.backends import BACKENDS
 from stable_world.benchmark.experiment import Experiment
-from stable_world.errors import DatasetError, UsageError, WorkerError
+from stable_world.errors import DatasetError, NotFoundError, UsageError, WorkerError
 from tests.toys import columns, record
 
 
@@ -74,6 +74,8 @@ def test_lossless_backends_get_ratios_and_a_lossy_one_is_labelled(folder, tmp_pa
 
 
 def test_a_rounds_error_or_death_is_reported():
+    with pytest.raises(NotFoundError, match="no benchmark experiment"):
+        running._in_a_new_process(lambda: Experiment("nowhere"))
     with pytest.raises(WorkerError, match="ZeroDivisionError"):
         running._in_a_new_process(lambda: 1 / 0)
     with pytest.raises(WorkerError, match="exit status 7"):
@@ -94,7 +96,7 @@ def test_a_changed_store_is_refused_or_shows_in_the_fingerprints(folder):
     with h5py.File(folder / "stores" / "stable-world" / "data.h5", "r+") as file:
         file["action"][3] = 0
     with pytest.raises(DatasetError, match="no longer holds"):
-        sw.benchmark.run(folder, "stable-world")
+        stages.timed_round(Experiment(folder), "stable-world", None, "cpu", is_last=True)
     sw.benchmark.run(folder, "h5py", rounds=1, model=Linear)
     (row,) = sw.benchmark.compare(folder).to_dict()["backends"]
     assert (row["model"], row["differences"]) == (
