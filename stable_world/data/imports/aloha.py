@@ -46,7 +46,7 @@ def opened(path: Path) -> Iterator[Source]:
     files, lengths = arrays.hdf5_files(path, "**/*"), []
     found: dict[str, Column] = {}
     for name in files:
-        with h5py.File(name) as file:
+        with arrays.open_hdf5(name) as file:
             datasets = _datasets(file)
             if not (timed := [key for key in _KEYS if key in datasets]):
                 raise DatasetError(f"{name} is no episode of a robot. Move it out of {path}.")
@@ -62,7 +62,7 @@ def opened(path: Path) -> Iterator[Source]:
 
         def read(number: int, skipped: Collection[str]) -> Episode:
             current.close()
-            file = current.enter_context(h5py.File(files[number]))
+            file = current.enter_context(arrays.open_hdf5(files[number]))
             datasets, length = _datasets(file), lengths[number]
             rows, start = arrays.split_by_length(datasets, length)
             arrays.check_lengths(rows, length, skipped, files[number])

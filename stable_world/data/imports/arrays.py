@@ -12,6 +12,7 @@ import numpy as np
 
 from stable_world.core.episode import Row
 from stable_world.core.files import natural
+from stable_world.data.hdf5.cache import with_small_cache
 from stable_world.data.schema import Codec
 from stable_world.errors import DatasetError
 
@@ -96,6 +97,11 @@ def as_text(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "OS":
         return np.frompyfunc(as_text, 1, 1)(value)
     return value.decode() if isinstance(value, bytes) else value
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    """Without a cache of chunks, since ``Rows`` reads each once."""
+    return with_small_cache(h5py.File(path, rdcc_nbytes=0))
 
 
 def hdf5_files(path: Path, pattern: str = "*", limit: int | None = None) -> list[Path]:

@@ -27,7 +27,7 @@ def opened(path: Path) -> Iterator[Source]:
         with d4rl.opened(path) as source:
             yield source
         return
-    with h5py.File(path) as file:
+    with arrays.open_hdf5(path) as file:
         names, count = arrays.as_text(file["columns"][()]), int(file["num_episodes"][()])
         lengths = [len(file[f"actions_{number}"]) for number in range(count)]
         origin = Run(about={"version": arrays.as_text(file["version"][()])})

@@ -29,7 +29,7 @@ def recognises(path: Path) -> bool:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Source]:
-    with h5py.File(path) as file:
+    with arrays.open_hdf5(path) as file:
         datasets, steps = arrays.datasets_in(file), len(file["actions"])
         metadata = {n: d for n, d in datasets.items() if not d.shape or n.startswith("metadata/")}
         large = [name for name, each in metadata.items() if each.size > MAX_METADATA_SIZE]

@@ -36,7 +36,7 @@ def opened(path: Path) -> Iterator[Source]:
     steps, splits, is_upside_down = 0, set[str](), False
     columns: dict[str, Column] = {}
     for name in arrays.hdf5_files(path):
-        with h5py.File(name) as file:
+        with arrays.open_hdf5(name) as file:
             own = sorted(_demos(file), key=natural)
             demos += [(name, demo) for demo in own]
             steps += sum(len(file["data"][demo]["actions"]) for demo in own)
@@ -50,7 +50,7 @@ def opened(path: Path) -> Iterator[Source]:
         @functools.lru_cache(1)
         def shared(name: Path) -> tuple[h5py.Group, Row, dict[str, set[str]]]:
             current.close()
-            file = current.enter_context(h5py.File(name))
+            file = current.enter_context(arrays.open_hdf5(name))
             about = arrays.attributes_of(file["data"])
             about |= {k: parse_json(about[k], f"{k} of {name}") for k in _JSON if k in about}
             masks = file.get("mask", {}).items()
