@@ -18,8 +18,13 @@ _COLUMNS = {
     "actions": Column("action"),
     "states": Column("state"),
     "rewards": Column("reward", "outcome"),
-    "dones": Column("terminated", "outcome"),
+    # It marks each successful step, the last step, or both, as the file's maker chose.
+    "dones": Column("done", "outcome"),
 }
+_LIBERO_NOTES = (
+    "Frames are upside down, as the file has them.",
+    "LIBERO stores each action beside the observation that followed it, and rows stay as they are.",
+)
 _JSON = ("env_args", "env_info", "problem_info")
 
 
@@ -33,7 +38,7 @@ def recognises(path: Path) -> bool:
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Source]:
     demos: list[tuple[Path, str]] = []
-    steps, splits, is_upside_down = 0, set[str](), False
+    steps, splits, is_libero = 0, set[str](), False
     columns: dict[str, Column] = {}
     for name in arrays.hdf5_files(path):
         with arrays.open_hdf5(name) as file:
@@ -41,7 +46,7 @@ def opened(path: Path) -> Iterator[Source]:
             demos += [(name, demo) for demo in own]
             steps += sum(len(file["data"][demo]["actions"]) for demo in own)
             splits.update(file.get("mask", ()))
-            is_upside_down |= file["data"].attrs.get("macros_image_convention") == "opengl"
+            is_libero |= file["data"].attrs.get("macros_image_convention") == "opengl"
             for demo in own[:1]:
                 columns |= _columns(file["data"][demo])
 
@@ -74,8 +79,7 @@ def opened(path: Path) -> Iterator[Source]:
             steps = arrays.steps_of(rows, range(length), skipped)
             return Episode(steps, origin, labels=labels, start=start)
 
-        notes = ["Frames are upside down, as the file has them."] if is_upside_down else []
-        yield Source(path.name, len(demos), steps, columns, read, notes)
+        yield Source(path.name, len(demos), steps, columns, read, _LIBERO_NOTES * is_libero)
 
 
 def _demos(file: h5py.File) -> list[str]:

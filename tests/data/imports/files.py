@@ -50,7 +50,9 @@ def robomimic(path, *, next_obs=True, libero=None, names=("demo_2", "demo_10")):
         for name, rows in zip(names, EPISODES, strict=True):
             demo = data.create_group(name)
             demo.attrs.update(num_samples=len(rows), model_file=f"<mujoco model='{name}'/>")
-            demo.update(actions=ACTIONS[rows], states=STATES[rows], dones=ENDS[rows].astype(int))
+            demo.update(actions=ACTIONS[rows], states=STATES[rows])
+            # robomimic flags every successful step, and goes on for a few after the first.
+            demo["dones"] = (np.array(rows) >= rows.stop - (1 if libero else 2)).astype(int)
             demo["rewards"] = REWARDS[rows].astype(np.uint8 if libero else np.float32)
             seen = {"eef_pos": STATES, "agentview_image": FRAMES, "hand_rgb": FRAMES[..., ::-1]}
             for key, values in seen.items():

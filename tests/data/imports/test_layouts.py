@@ -40,7 +40,7 @@ def test_robomimic_ends_on_its_last_next_observation(tmp_path):
         np.testing.assert_array_equal(found[key][last], values[ENDS] + 1)
     np.testing.assert_array_equal(found["action"][old], ACTIONS, strict=True)
     np.testing.assert_array_equal(found["reward"], [np.nan, 1, 2, 3, 4, np.nan, 5, 6, 7])
-    assert np.flatnonzero(found["terminated"]).tolist() == last
+    assert np.flatnonzero(found["done"]).tolist() == [3, 4, 7, 8] and "terminated" not in found
     assert np.flatnonzero(~found["state.present"]).tolist() == last
     assert found["split.train"].tolist() == [True] * 5 + [False] * 4
     assert (found["split.valid"] != found["split.train"]).all()
@@ -64,7 +64,7 @@ def test_libero_keeps_instructions_and_a_suite_is_one_dataset(tmp_path, capsys):
     assert "upside down" in capsys.readouterr().err
     found, _ = imported(tmp_path, "suite")
     assert found["task"].tolist() == [TASKS[0]] * 7 + [TASKS[1]] * 7
-    assert found["final_terminated"].sum() == 4 and not found["terminated"].any()
+    assert found["final_done"].sum() == 4 and not found["done"].any()
 
 
 @pytest.mark.parametrize("compress", [False, True])
