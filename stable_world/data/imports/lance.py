@@ -1,15 +1,17 @@
 """stable-worldmodel's Lance table. Its rows are laid out as ours are."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from stable_world.core.episode import Row
 from stable_world.data.imports import arrays, flat
 from stable_world.data.imports.source import Column, Episode, Source
-from stable_world.errors import DatasetError, UsageError, import_extra
+from stable_world.errors import DatasetError, UsageError, import_extra, warn
 from stable_world.provenance.records import Run
 
 if TYPE_CHECKING:
@@ -19,6 +21,8 @@ _EPISODE = "episode_idx"
 #: The table holds every number as a list of floats.
 _SINGLE = ("reward", "terminated", "truncated", "success", "seed")
 _EXACT_IN_FLOAT32 = 2**24
+#: How the names of the tables end that go with a table of steps.
+_BESIDE = ("_videos", "_episodes")
 
 
 def recognises(path: Path) -> bool:
@@ -29,7 +33,8 @@ def recognises(path: Path) -> bool:
 def opened(path: Path) -> Iterator[Source]:
     if len(tables := _tables(path)) > 1:
         raise UsageError(f"{path} has several tables. Give one of them, such as {tables[0]}.")
-    table = import_extra("lance", "lance").dataset(tables[0])
+    lance = import_extra("lance", "lance")
+    table = lance.dataset(tables[0])
     if _EPISODE not in table.schema.names:
         raise DatasetError(f"{path} has no column {_EPISODE!r}, so it is not stable-worldmodel's.")
     found = {name: arrays.Rows(_Field(table, name)) for name in table.schema.names}
@@ -44,18 +49,38 @@ def opened(path: Path) -> Iterator[Source]:
     }
     read_steps = flat.reader(found, ends, Run(), path)
 
+    videos, others = (tables[0].with_stem(tables[0].stem + end) for end in _BESIDE)
+    if videos.is_dir():
+        warn(f"The frames of {path} are videos in {videos.name}, which an import leaves out.")
+    values = _episode_values(lance.dataset(others)) if others.is_dir() else lambda _: {}
+
     def read(number: int, skipped: Collection[str]) -> Episode:
-        steps = read_steps(number, skipped).steps
-        seed = found["seed"][ends[number - 1] if number else 0] if "seed" in found else None
-        if isinstance(seed, np.floating | np.integer) and 0 <= seed < _EXACT_IN_FLOAT32:
-            return Episode(steps, seed=int(seed))
-        return Episode(steps)
+        first = ends[number - 1] if number else 0
+        seed = found["seed"][first] if "seed" in found else None
+        is_exact = isinstance(seed, np.floating | np.integer) and 0 <= seed < _EXACT_IN_FLOAT32
+        episode = replace(read_steps(number, skipped), start=values(numbers[first]))
+        return replace(episode, seed=int(seed)) if seed is not None and is_exact else episode
 
     yield Source(tables[0].name, len(ends), len(numbers), columns, read, is_aligned=True)
 
 
 def _tables(path: Path) -> list[Path]:
-    return [each for each in (path, *sorted(path.glob("*.lance"))) if (each / "_versions").is_dir()]
+    found = [e for e in (path, *sorted(path.glob("*.lance"))) if (e / "_versions").is_dir()]
+    beside = {each.stem + end for each in found for end in _BESIDE}
+    return [each for each in found if each.stem not in beside]
+
+
+def _episode_values(table: "LanceDataset") -> Callable[[object], Row]:
+    """From an episode's number to its row of the table that has one for each."""
+    numbers = table.to_table([_EPISODE]).column(0).to_pylist()
+    places = {number: place for place, number in enumerate(numbers)}
+
+    def values(number: object) -> Row:
+        rows = table.take([places[number]]).drop_columns(_EPISODE)
+        row = {name: rows[name].to_numpy()[0] for name in rows.column_names}
+        return {n: np.frombuffer(v, np.uint8) if type(v) is bytes else v for n, v in row.items()}
+
+    return values
 
 
 class _Field:

@@ -211,6 +211,21 @@ def test_lance_keeps_its_rows_and_its_jpeg():
     assert sw.data.DatasetReader("ours").seeds().tolist() == [4, 7]
 
 
+def test_lance_with_tables_of_episodes_and_videos_beside_it(tmp_path):
+    import lance
+    import pyarrow as pa
+
+    table = shutil.copytree(SAMPLES / "worldmodel_0_1.lance", tmp_path / "all" / "a.lance")
+    values = {"episode_idx": [1, 0], "scene": TASKS[::-1], "goal": [[3.0, 4.0], [1.0, 2.0]]}
+    lance.write_dataset(pa.table(values), table.with_stem("a_episodes"))
+    found, _ = imported(table.parent)
+    assert found["scene"][[0, 4]].tolist() == TASKS
+    assert found["goal"][found["goal.present"]].tolist() == [[1, 2], [3, 4]]
+    lance.write_dataset(pa.table({"episode_idx": [0, 1]}), table.with_stem("a_videos"))
+    with pytest.warns(StableWorldWarning, match="videos in a_videos.lance"):
+        imported(table, "without")
+
+
 def test_lerobot_2_1_with_openpis_names():
     found, run = imported(SAMPLES / "lerobot_0_3")
     assert_has_the_steps(found, "state", rewards=False)
