@@ -1,7 +1,6 @@
 """The two checkpoint checks."""
 
 import contextlib
-import inspect
 from argparse import Namespace
 
 import stable_world as sw
@@ -48,11 +47,9 @@ def pipeline_check(arguments: Namespace) -> Answer:
 def verify_checkpoint(arguments: Namespace) -> Answer:
     """Prove that your training code restores its model exactly."""
     given = inputs.call_without_arguments(arguments.arguments)
-    try:
-        inspect.signature(sw.verify_checkpoint).bind(**given)
-    except TypeError as error:
+    if error := inputs.misfit(sw.verify_checkpoint, given):
         raise UsageError(
             f"{arguments.arguments} must return a dict of sw.verify_checkpoint's arguments: {error}"
-        ) from None
+        )
     report = sw.verify_checkpoint(**{"out": arguments.out, **given, "raises": False})
     return Answer.of_report(report, report.ok)

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -137,22 +137,24 @@ def _lerobot_policy(text: str) -> "sw.policy.LeRobotPolicy":
     """From a folder, or from its arguments as JSON."""
     given = json_object(text, "lerobot:") if text.startswith("{") else None
     given = {"path": text} if given is None else given
-    try:
-        inspect.signature(sw.policy.LeRobotPolicy).bind(**given)
-    except TypeError as error:
-        raise UsageError(
-            f"lerobot: takes path, inputs, task, device and trust ({error})."
-        ) from None
+    if error := misfit(sw.policy.LeRobotPolicy, given):
+        raise UsageError(f"lerobot: takes path, inputs, task, device and trust ({error}).")
     return sw.policy.LeRobotPolicy(**given)
 
 
 def call_without_arguments(text: str) -> Any:
-    factory = function_of(text)
-    try:
-        inspect.signature(factory).bind()
-    except TypeError as error:
-        raise UsageError(f"{text} must be a function without arguments ({error}).") from None
+    if error := misfit(factory := function_of(text), {}):
+        raise UsageError(f"{text} must be a function without arguments ({error}).")
     return factory()
+
+
+def misfit(function: Callable[..., object], keywords: Mapping[str, object]) -> TypeError | None:
+    """Why the function cannot be called with these, if it cannot."""
+    try:
+        inspect.signature(function).bind(**keywords)
+    except TypeError as error:
+        return error
+    return None
 
 
 def function_of(text: str) -> Callable[..., Any]:

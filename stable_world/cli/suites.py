@@ -1,6 +1,5 @@
 """Suites and training runs on the command line."""
 
-import inspect
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -16,19 +15,9 @@ if TYPE_CHECKING:
 ENV_HELP = "a Gymnasium id, a suite's .toml file, suite:builtin, suite:MT10 or suite:MT50"
 _READY_MADE = ("builtin", "MT10", "MT50")
 #: The flags that stand for an argument of a Scenario as they are.
-_FLAGS = {
-    "num_envs": "num_envs",
-    "max_steps": "max_episode_steps",
-    "history": "history_size",
-    "workers": "workers",
-    "env_workers": "env_workers",
-    "backend": "backend",
-    "success": "success",
-    "success_at": "success_at",
-    "stop_on_success": "stop_on_success",
-    "tasks": "tasks",
-    "budget": "eval_budget",
-}
+_FLAGS = {"max_steps": "max_episode_steps", "history": "history_size", "budget": "eval_budget"}
+_FLAGS |= {name: name for name in ("num_envs", "workers", "env_workers", "backend", "tasks")}
+_FLAGS |= {name: name for name in ("success", "success_at", "stop_on_success")}
 
 
 def is_suite(text: str) -> bool:
@@ -75,11 +64,7 @@ def lazy_policy(text: str) -> "sw.policy.Lazy":
         policy = inputs.policy_of(text)
         return sw.policy.Lazy(lambda _: policy)
     factory = inputs.function_of(text)
-    try:
-        inspect.signature(factory).bind()
-    except TypeError:
-        return sw.policy.Lazy(factory)
-    return sw.policy.Lazy(lambda _: factory())
+    return sw.policy.Lazy(factory if inputs.misfit(factory, {}) else lambda _: factory())
 
 
 def methods_of(arguments: Namespace) -> dict[str, "Method"]:

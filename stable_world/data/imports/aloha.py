@@ -8,7 +8,7 @@ import h5py
 
 from stable_world.core.episode import Row
 from stable_world.data.imports import arrays
-from stable_world.data.imports.source import Channels, Column, Episode, Source, camera_keys
+from stable_world.data.imports.source import Channels, Column, Episode, Source, with_cameras
 from stable_world.errors import DatasetError
 from stable_world.provenance.records import Run
 
@@ -52,9 +52,6 @@ def opened(path: Path) -> Iterator[Source]:
                 raise DatasetError(f"{name} is no episode of a robot. Move it out of {path}.")
             lengths.append(len(datasets[timed[0]]))
             found |= {n: _column(n, d, name) for n, d in datasets.items() if n not in found}
-    views = {name: column.key for name, column in found.items() if column.codec}
-    for camera, key in camera_keys(views).items():
-        found[camera] = Column(key, codec=found[camera].codec, channels=found[camera].channels)
     places = [_place(name) for name in files]
     splits = sorted({split for _, split in places if split})
 
@@ -76,7 +73,7 @@ def opened(path: Path) -> Iterator[Source]:
             steps = arrays.steps_of(rows, range(length), skipped)
             return Episode(steps, origin, labels=labels, start=start)
 
-        yield Source(path.name, len(files), sum(lengths), found, read)
+        yield Source(path.name, len(files), sum(lengths), with_cameras(found), read)
 
 
 def _datasets(file: h5py.File) -> Mapping[str, h5py.Dataset]:

@@ -36,9 +36,11 @@ def opened(path: Path) -> Iterator[Source]:
             found = {}
             for name in names:
                 if name == "terminated":
-                    flags = np.zeros(lengths[number], bool)
-                    flags[-1] = file[f"{name}_{number}"][()]
-                    found["terminals"], found["timeouts"] = map(arrays.Rows, _ends(flags))
+                    is_last = np.arange(lengths[number]) == lengths[number] - 1
+                    ended = bool(file[f"{name}_{number}"][()])
+                    # An episode that did not terminate ran out of time.
+                    found["terminals"] = arrays.Rows(is_last & ended)
+                    found["timeouts"] = arrays.Rows(is_last & (not ended))
                 elif f"{name}_{number}" in file:
                     found[name] = arrays.Rows(file[f"{name}_{number}"])
                 else:  # A tuple.
@@ -56,8 +58,3 @@ def opened(path: Path) -> Iterator[Source]:
         parts = [name for name in columns if name.startswith("observations/")]
         columns |= {name: Column(name.replace("observations/", "observation.")) for name in parts}
         yield Source(path.name, count, sum(lengths), columns, read)
-
-
-def _ends(terminals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With the timeouts: an episode that did not terminate ran out of time."""
-    return terminals, ~terminals & (np.arange(len(terminals)) == len(terminals) - 1)

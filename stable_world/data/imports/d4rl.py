@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from stable_world.core.episode import Row
 from stable_world.data.imports import arrays, flat
 from stable_world.data.imports.source import Episode, Reader, Source
 from stable_world.errors import warn
@@ -50,18 +50,12 @@ def opened(path: Path) -> Iterator[Source]:
         columns = flat.columns_of(found)
         if _ENDS in found and "terminals" in found and "timeouts" not in found:
             columns[_ENDS] = flat.COLUMNS["timeouts"]
-            read = _with_timeouts(read)
+            read = partial(_read_with_timeouts, read)
         yield Source(path.name, len(ends), steps, columns, read, notes)
 
 
-def _with_timeouts(read: Reader) -> Reader:
+def _read_with_timeouts(read: Reader, number: int, skipped: Collection[str]) -> Episode:
     """An end that is no termination is a timeout."""
-
-    def mended(step: Row) -> Row:
-        return step | {_ENDS: bool(step[_ENDS]) and not step["terminals"]}
-
-    def with_timeouts(number: int, skipped: Collection[str]) -> Episode:
-        episode = read(number, set(skipped) - {_ENDS, "terminals"})
-        return replace(episode, steps=map(mended, episode.steps))
-
-    return with_timeouts
+    episode = read(number, set(skipped) - {_ENDS, "terminals"})
+    steps = (step | {_ENDS: bool(step[_ENDS]) and not step["terminals"]} for step in episode.steps)
+    return replace(episode, steps=steps)

@@ -9,15 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from stable_world.data.imports import arrays, flat
-from stable_world.data.imports.source import Column, Episode, Source, camera_keys
+from stable_world.data.imports.source import Column, Episode, Source, with_cameras
 from stable_world.errors import DatasetError, import_extra, warn
 from stable_world.provenance.records import Run
 
 _ENDS = "meta/episode_ends"
-_COLUMNS = {
-    "actions": Column("action"),
-    "rewards": Column("reward", "outcome"),
-}
+_COLUMNS = {name: flat.COLUMNS[name] for name in ("actions", "rewards")}
 
 
 def recognises(path: Path) -> bool:
@@ -50,10 +47,7 @@ def opened(path: Path) -> Iterator[Source]:
         data = {n.removeprefix("data/"): a for n, a in stored.items() if n.startswith("data/")}
         meta = {name: each[...] for name, each in stored.items() if not name.startswith("data/")}
         found = {name: arrays.Rows(data[name]) for name in sorted(data)}
-        codecs = {name: codec for name in found if (codec := arrays.codec_of(data[name]))}
-        columns = {name: _COLUMNS.get(name) or Column(name) for name in found}
-        for name, key in camera_keys({name: name for name in codecs}).items():
-            columns[name] = Column(key, codec=codecs[name])
+        columns = {n: _COLUMNS.get(n) or Column(n, codec=arrays.codec_of(data[n])) for n in found}
         own = {name: each for name, each in meta.items() if np.shape(each)[:1] == ends.shape}
         about = dict(root.attrs) | {name: meta[name] for name in meta if name not in own}
         read_steps = flat.reader(found, ends, Run(about=about), path)
@@ -62,4 +56,4 @@ def opened(path: Path) -> Iterator[Source]:
             labels = {name: each[number] for name, each in own.items()}
             return replace(read_steps(number, skipped), labels=labels)
 
-        yield Source(path.name, len(ends), int(ends[-1]) if len(ends) else 0, columns, read)
+        yield Source(path.name, len(ends), int(ends.max(initial=0)), with_cameras(columns), read)

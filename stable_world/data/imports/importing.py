@@ -14,7 +14,7 @@ from stable_world.core.episode import Row
 from stable_world.core.files import PathLike
 from stable_world.core.plain import Json
 from stable_world.core.progress import ProgressBar, notify
-from stable_world.data.imports import minari
+from stable_world.data.imports import lerobot, minari
 from stable_world.data.imports.layouts import ALIASES, LAYOUTS, layout_of
 from stable_world.data.imports.plan import Columns, Plan, unwanted
 from stable_world.data.imports.source import Channels, Source
@@ -49,20 +49,43 @@ def import_dataset(
     overwrite: bool = False,
     verbose: int = 1,
 ) -> Path:
-    """Copy another project's dataset into one of ours, say how it was mapped, and return its path.
+    """Copy another project's dataset into one of ours, and say what became of each column.
 
-    It holds little in memory, and after an interruption the same call carries on. A source that is
-    damaged, or a ``name`` that holds other data, is a ``DatasetError``.
+    It reads a little at a time, and after an interruption the same call carries on. Rewards and
+    end flags move down one row, to the observation that their action led to.
 
     Args:
         source: A file or a folder, or the id of a Minari dataset on this machine.
+        name: The new dataset's name or path.
         format: "robomimic" (LIBERO too), "aloha" (RoboMIND too), "d4rl", "d3rlpy", "ogbench",
-            "zarr", "lance", "minari" or "lerobot". By default the content tells.
-        frames: "lossless", "jpeg" or "video", for colour frames. By default JPEG is kept as it is,
-            video is stored as video, and the rest is lossless.
+            "zarr", "lance", "minari" or "lerobot". By default it is told from the content.
+        frames: How to store colour frames: "lossless", "jpeg" or "video". By default JPEG is kept
+            as it is, video is stored as video, and the rest is lossless.
         columns: A new name for some of the source's columns, or None to leave one out, as in
             ``{"obs/joints": "proprio", "model_file": None}``. Or a list of those to keep.
-        channels: "rgb" or "bgr", the order of the source's colours, if it is not the usual one.
+        channels: "rgb" or "bgr", the order of the source's colours, if it is not the layout's
+            usual one.
+        cache_dir: The folder for a dataset that is given by name.
+        overwrite: Start again, and replace whatever is at ``name``.
+        verbose: 0 prints neither the columns nor the progress.
+
+    Returns:
+        The path of the new dataset.
+
+    Raises:
+        NotFoundError: The source, or a part of it, is missing.
+        DatasetError: The source is damaged or has no known layout, or ``name`` holds other data.
+        UsageError: An argument names no known format, codec or column.
+        MissingDependencyError: The layout needs an extra that is not installed.
+
+    Example:
+        >>> ends = np.arange(6) % 3 == 2  # Two episodes in OGBench's layout.
+        >>> np.savez("maze.npz", observations=np.ones((6, 4)), actions=np.ones(6), terminals=ends)
+        >>> path = sw.data.import_dataset(
+        ...     "maze.npz", "./maze.h5", columns={"observations": "state"}, verbose=0
+        ... )
+        >>> sw.data.DatasetReader(path).lengths.tolist()
+        [3, 3]
     """
     places = Path(source).expanduser().absolute(), minari.place_of(source)
     path = next((place for place in places if place.exists()), None)
@@ -71,7 +94,7 @@ def import_dataset(
     target = dataset_path(name, cache_dir)
     if target.resolve().is_relative_to(path.resolve()):
         raise UsageError(f"{target} is the source or lies in it. Give the dataset another place.")
-    with reading(path):
+    with _reading(path):
         layout = _layout(path, format)
         with LAYOUTS[layout].opened(path) as opened:
             sample, digest = _sample(opened, unwanted(opened, columns))
@@ -82,9 +105,18 @@ def import_dataset(
             lines = [f"  {theirs:{width}} -> {ours}" for theirs, ours in mapping.items()]
             size = f"{opened.episodes:,} episodes, {opened.steps:,} steps"
             notify("\n".join([f"{path.name}: {layout}, {size}.", *lines, *opened.notes]), verbose)
-            identity = identity_of(layout, opened)
-            identity.update(digest=digest, columns={**mapping})
-            return write(opened, plan, identity, target, overwrite, verbose)
+            identity = _identity(layout, opened) | {"digest": digest, "columns": {**mapping}}
+            return _write(opened, plan, identity, target, overwrite, verbose)
+
+
+def import_literally(layout: str, path: Path, target: Path, overwrite: bool, verbose: int) -> Path:
+    """From "minari" or "lerobot", with every frame decoded and every value left on its row."""
+    opened = (minari if layout == "minari" else lerobot).opened(path, literal=True)
+    with _reading(path), opened as source:
+        for note in source.notes:
+            notify(note, verbose)
+        plan, identity = Plan(source, {}), _identity(layout, source)
+        return _write(source, plan, identity, target, overwrite, verbose)
 
 
 def _layout(path: Path, format: str | None) -> str:
@@ -104,8 +136,6 @@ def _layout(path: Path, format: str | None) -> str:
 
 def _sample(source: Source, skipped: set[str]) -> tuple[Row, str]:
     """A first row, and a digest of the first few, to tell apart sources of one name and size."""
-    if not source.episodes:
-        raise DatasetError(f"{source.name} has no episodes.")
     episode, digest, step = source.read(0, skipped), xxhash.xxh3_64(), {}
     for step in itertools.islice(episode.steps, _SAMPLED_STEPS):
         for value in step.values():
@@ -117,7 +147,7 @@ def _sample(source: Source, skipped: set[str]) -> tuple[Row, str]:
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
+def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except StableWorldError:
@@ -129,7 +159,7 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def identity_of(layout: str, source: Source) -> dict[str, Json]:
+def _identity(layout: str, source: Source) -> dict[str, Json]:
     return {
         "library": layout,
         "name": source.name,
@@ -138,7 +168,7 @@ def identity_of(layout: str, source: Source) -> dict[str, Json]:
     }
 
 
-def write(
+def _write(
     source: Source,
     plan: Plan,
     identity: dict[str, Json],
@@ -147,8 +177,6 @@ def write(
     verbose: int,
 ) -> Path:
     """Add the episodes that ``target`` lacks, if all that it holds came from this ``identity``."""
-    if not source.episodes:
-        raise DatasetError(f"{source.name} has no episodes.")
     parts = {each.key: list(each.parts) for each in plan.kept.values() if each.parts}
     with EpisodeWriter(target, overwrite=overwrite, frames=plan.codecs) as writer:
         is_empty = not writer.episodes

@@ -17,7 +17,7 @@ from stable_world.core.episode import Row
 from stable_world.core.files import parse_json, read_json
 from stable_world.core.plain import Json
 from stable_world.data.imports.arrays import JPEG_START
-from stable_world.data.imports.source import Column, Episode, Source, camera_keys
+from stable_world.data.imports.source import Column, Episode, Source, with_cameras
 from stable_world.data.schema import Codec
 from stable_world.errors import DatasetError, NotFoundError, import_extra
 from stable_world.provenance.records import Run
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 INFO = "meta/info.json"
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _INDICES = ("index", "episode_index", "task_index")
+#: Its "done" marks an episode's end, whatever the cause.
+_OUTCOMES = {name: key for key, name in NEXT.items()} | {"next.done": "done"}
 _ROWS_AT_ONCE = 32
 _DEPTH_LEVELS = 4095
 
@@ -56,10 +58,15 @@ class _Feature:
         return bool(said.get("is_depth_map") or said.get("video.is_depth_map"))
 
     @property
+    def is_picture(self) -> bool:
+        return self.dtype in ("image", "video")
+
+    @property
     def parts(self) -> list[str]:
         """Older datasets group them, as in {"motors": [...]}."""
         groups = self.names.values() if isinstance(self.names, dict) else [self.names]
-        return [str(name) for group in groups if isinstance(group, list) for name in group]
+        names = [str(name) for group in groups if isinstance(group, list) for name in group]
+        return [] if self.is_picture else names
 
 
 @dataclass(frozen=True)
@@ -146,13 +153,12 @@ def opened(path: Path, *, literal: bool = False) -> Iterator[Source]:
             labels = {f"split.{name}": place.index in span for name, span in splits.items()}
             return Episode(rest, origin, seed if seed >= 0 else None, labels)
 
-        if literal:
-            columns = _literal_columns(info)
-        else:
-            first_row = next(tables.rows(places[0])) if places else {}
-            columns = _columns(info, first_row)
+        first_row = next(tables.rows(places[0])) if places and not literal else {}
+        columns = _literal_columns(info) if literal else _columns(info, first_row)
         is_lossy = any(feature.dtype == "video" for feature in info.features.values())
-        notes = ["Frames come from lossy video."] * is_lossy
+        notes = [
+            "Frames come from lossy video." + " They are stored as decoded." * literal
+        ] * is_lossy
         total = sum(place.length for place in places)
         yield Source(path.name, len(places), total, columns, read, notes, is_aligned=literal)
 
@@ -162,43 +168,34 @@ def _keys(info: _Info) -> dict[str, str]:
     return keys | {"frame_index": "step_idx"}
 
 
-def _parts(feature: _Feature) -> list[str]:
-    return [] if feature.dtype in ("image", "video") else feature.parts
-
-
 def _literal_columns(info: _Info) -> dict[str, Column]:
     keys = _keys(info)
-    shown = [name for name, each in info.features.items() if each.dtype in ("image", "video")]
-    cameras = [name for name in shown if keys[name] != "goal"]
+    cameras = [name for name, each in info.features.items() if each.is_picture]
+    cameras = [name for name in cameras if keys[name] != "goal"]
     if len(cameras) == 1:
         keys[cameras[0]] = "pixels"
     if len(set(keys.values())) < len(keys):
         keys |= {name: name for name in cameras}
-    return {n: Column(keys[n], parts=_parts(f)) for n, f in info.features.items() if n in keys}
+    return {n: Column(keys[n], parts=f.parts) for n, f in info.features.items() if n in keys}
 
 
 def _columns(info: _Info, first_row: Row) -> dict[str, Column]:
-    keys, codecs, views = _keys(info), dict[str, Codec](), dict[str, str]()
+    keys, columns = _keys(info), dict[str, Column]()
     if "action" not in keys and "actions" in keys:
         keys["actions"] = "action"
     for name, feature in info.features.items():
         view = name.removeprefix("observation.").removeprefix("images.")
-        if feature.is_depth:
-            keys[name] = "depth" if view == "depth" else f"depth.{view}"
-        elif feature.dtype in ("image", "video"):
+        if name in _OUTCOMES:
+            columns[name] = Column(_OUTCOMES[name], "outcome")
+        elif feature.is_depth:
+            columns[name] = Column("depth" if view == "depth" else f"depth.{view}")
+        elif feature.is_picture:
             stored = first_row[name]["bytes"] if first_row.get(name) else b""
             kept: Codec = "jpeg" if stored.startswith(JPEG_START) else "lossless"
-            codecs[name] = "video" if feature.dtype == "video" else kept
-            views |= {name: view} if keys[name] != "goal" else {}
-    keys |= camera_keys(views)
-    columns = {
-        name: Column(keys[name], codec=codecs.get(name), parts=_parts(feature))
-        for name, feature in info.features.items()
-        if name in keys
-    }
-    # Its "done" marks an episode's end, whatever the cause.
-    outcomes = {name: key for key, name in NEXT.items()} | {"next.done": "done"}
-    return columns | {n: Column(key, "outcome") for n, key in outcomes.items() if n in columns}
+            columns[name] = Column(view, codec="video" if feature.dtype == "video" else kept)
+        elif name in keys:
+            columns[name] = Column(keys[name], parts=feature.parts)
+    return columns | with_cameras({n: c for n, c in columns.items() if keys[n] != "goal"})
 
 
 def _splits(info: _Info) -> dict[str, range]:
@@ -229,14 +226,9 @@ def _read_meta(root: Path, info: _Info) -> tuple[dict[int, str], list[_Place]]:
             table = _parquet(file)
             names = [name for name in table.schema_arrow.names if not name.startswith("stats/")]
             for row in table.read(names).to_pylist():
-                videos = {
-                    n: (
-                        _shard(root, video_path, row, f"videos/{n}", n),
-                        row[f"videos/{n}/from_timestamp"],
-                    )
-                    for n in cameras
-                }
-                data = _shard(root, info.data_path, row, "data")
+                data = _file(root, _shard(info.data_path, row, "data"))
+                files = {n: _inside(root, _shard(video_path, row, f"videos/{n}")) for n in cameras}
+                videos = {n: (files[n], row[f"videos/{n}/from_timestamp"]) for n in cameras}
                 places.append(_Place(row["episode_index"], row["length"], data, videos))
     if len(places) < info.total_episodes:
         raise NotFoundError(
@@ -246,9 +238,9 @@ def _read_meta(root: Path, info: _Info) -> tuple[dict[int, str], list[_Place]]:
     return tasks, sorted(places, key=lambda place: place.index)
 
 
-def _shard(root: Path, pattern: str, row: Row, kind: str, camera: str = "") -> Path:
+def _shard(pattern: str, row: Row, kind: str) -> str:
     at = {name: row[f"{kind}/{name}"] for name in ("chunk_index", "file_index")}
-    return (_inside if camera else _file)(root, pattern.format(video_key=camera, **at))
+    return pattern.format(video_key=kind.removeprefix("videos/"), **at)
 
 
 def _inside(root: Path, name: str) -> Path:

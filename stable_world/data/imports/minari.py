@@ -31,6 +31,7 @@ OUTCOMES = {
 #: In Minari's metadata: what an import needs to give back the very same columns.
 OURS = "stable_world"
 WHOLE = ".all_rows"
+_NOTE = "Observations, actions and infos have our names, and rewards and ends move down a row."
 _SPACES = {"observation_space", "action_space"}
 
 
@@ -94,9 +95,7 @@ def opened(path: Path, *, literal: bool = False) -> Iterator[Source]:
         key: Column(key, codec=codec_of(values) if isinstance(values, np.ndarray) else None)
         for key, values in first.items()
     }
-    notes = [
-        "Observations, actions and infos have our names, and rewards and ends move down a row."
-    ]
+    notes = [] if literal else [_NOTE]
     yield Source(data.id, len(data), int(data.total_steps), columns, read, notes, is_aligned=True)
 
 

@@ -11,7 +11,7 @@ import h5py
 from stable_world.core.episode import Row
 from stable_world.core.files import natural, parse_json
 from stable_world.data.imports import arrays
-from stable_world.data.imports.source import Column, Episode, Source, camera_keys
+from stable_world.data.imports.source import Column, Episode, Source, with_cameras
 from stable_world.provenance.records import Run
 
 _COLUMNS = {
@@ -90,16 +90,14 @@ def _demos(file: h5py.File) -> list[str]:
 
 def _columns(demo: h5py.Group) -> dict[str, Column]:
     datasets = arrays.datasets_in(demo)
-    observed = {name: name.removeprefix("obs/") for name in datasets if name.startswith("obs/")}
-    codecs = {name: arrays.codec_of(datasets[name]) for name in observed}
-    views = {name: re.sub("_(image|rgb)$", "", observed[name]) for name in observed if codecs[name]}
     columns = {name: column for name, column in _COLUMNS.items() if name in datasets}
-    for name, key in (observed | camera_keys(views)).items():
-        columns[name] = Column(key, codec=codecs[name])
+    for name in filter(lambda name: name.startswith("obs/"), datasets):
+        key, codec = name.removeprefix("obs/"), arrays.codec_of(datasets[name])
+        columns[name] = Column(re.sub("_(image|rgb)$", "", key) if codec else key, codec=codec)
         if f"next_{name}" in datasets:
-            columns[f"next_{name}"] = Column(name, "next", codecs[name])
+            columns[f"next_{name}"] = Column(name, "next", codec)
     others = [*datasets, *(name for name in demo.attrs if name != "num_samples")]
-    return columns | {name: Column(name) for name in others if name not in columns}
+    return with_cameras(columns) | {name: Column(name) for name in others if name not in columns}
 
 
 def _instruction(about: Mapping[str, Row]) -> str:

@@ -1,11 +1,12 @@
 """What a layout's reader gives the import, and the naming rules that the readers share."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from stable_world.core.episode import Row
 from stable_world.data.schema import Codec
+from stable_world.errors import DatasetError
 from stable_world.provenance.records import Run
 
 Channels = Literal["rgb", "bgr"]
@@ -61,7 +62,13 @@ class Source:
     #: Whether a reward is on the row that it leads to, as ours are.
     is_aligned: bool = False
 
+    def __post_init__(self) -> None:
+        if not self.episodes:
+            raise DatasetError(f"{self.name} has no episodes.")
 
-def camera_keys(views: Mapping[str, str]) -> dict[str, str]:
-    """Our key for each camera, given the name of its view. A lone camera is ``pixels``."""
-    return {name: f"pixels.{view}" if len(views) > 1 else "pixels" for name, view in views.items()}
+
+def with_cameras(columns: Mapping[str, Column]) -> dict[str, Column]:
+    """Colour frames come with their view as key. A lone camera becomes ``pixels``."""
+    views = {n: c for n, c in columns.items() if c.codec and c.role == "step"}
+    keys = {name: f"pixels.{c.key}" if len(views) > 1 else "pixels" for name, c in views.items()}
+    return {name: replace(each, key=keys.get(name, each.key)) for name, each in columns.items()}
