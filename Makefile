@@ -18,14 +18,23 @@ OLDER_ENVS := gym-pusht==0.1.8 robosuite==1.5.2 mujoco==3.3.0 "numpy<2" "opencv-
 # The oldest releases of these that pyproject.toml allows.
 FLOORS = $(shell sed -nE 's/.*"(safetensors|minari|pyarrow)[^"]*>=([0-9.]+)".*/\1==\2/p' pyproject.toml | sort -u)
 
-.PHONY: demo test lint test-slow test-gpu test-peer test-newest test-lerobot test-envs bench \
-	bench-engine test-floors
+.PHONY: demo docs lint test test-long test-slow test-gpu test-peer test-newest test-lerobot \
+	test-envs test-floors bench bench-engine
 
 demo: $(VENV)/installed
 	$(BIN)/stable-world demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n auto -m "not slow" $(PYTEST_ARGS)
+	$(BIN)/pytest -n auto -m "not (long or slow)" $(PYTEST_ARGS)
+
+test-long: $(VENV)/installed-dev
+	$(BIN)/pytest -n auto -m "long and not slow" $(PYTEST_ARGS)
+
+docs: $(VENV)/installed-docs
+	rm -rf docs/reference outputs/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir outputs/sphinx \
+		--fresh-env . outputs/docs
+	cp outputs/docs/README.html outputs/docs/index.html
 
 test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -m slow $(PYTEST_ARGS)
@@ -71,8 +80,8 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/python $(INSTALL) --editable .
 	touch $@
 
-$(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/python $(INSTALL) --editable ".[dev]"
+$(VENV)/installed-dev $(VENV)/installed-docs: $(VENV)/installed-%: $(VENV)/installed
+	$(BIN)/python $(INSTALL) --editable ".[$*]"
 	touch $@
 
 $(VENV)-peer/installed: PACKAGES = stable-worldmodel==0.0.6 $(PEER_ENVS) dm_control pytest psutil -e .

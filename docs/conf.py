@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
+from docutils.nodes import Node
 from sphinx.application import Sphinx
+from sphinx.domains.python import PyClasslike
 
 import stable_world
 
@@ -31,6 +33,14 @@ html_title = project
 html_show_copyright = html_copy_source = False
 
 
+class PublicClass(PyClasslike):
+    """A class by its public names alone. Its private path would clash if it had two of those."""
+
+    def run(self) -> list[Node]:
+        self.options.pop("canonical", None)
+        return super().run()
+
+
 def add_contents(app: Sphinx, name: str, source: list[str]) -> None:
     """Make the sidebar from the README's table of pages."""
     if name == root_doc:
@@ -42,4 +52,5 @@ def add_contents(app: Sphinx, name: str, source: list[str]) -> None:
 
 
 def setup(app: Sphinx) -> None:
+    app.add_directive_to_domain("py", "class", PublicClass, override=True)
     app.connect("source-read", add_contents)

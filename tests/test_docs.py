@@ -29,7 +29,14 @@ def script_of(page):
     return "\n".join(parts)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda p: p.name)
+SCRIPTS = [
+    pytest.param(page, id=page.name, marks=[] if page.name == "README.md" else pytest.mark.long)
+    for page in PAGES
+    if script_of(page)
+]
+
+
+@pytest.mark.parametrize("page", SCRIPTS)
 def test_a_page_runs_as_written(page, tmp_path, request):
     script = script_of(page)
     if re.search("sw/(Reach|PickPlace)", script):

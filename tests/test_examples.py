@@ -26,23 +26,27 @@ def rates(folder):
     return {name: each["success_rate"] for name, each in policies.items()}
 
 
+@pytest.mark.long
 def test_quickstart(tmp_path):
     assert "Success: 100.0%" in run(tmp_path, "quickstart")
     assert len(list(tmp_path.rglob("env_*.mp4"))) == 8
 
 
+@pytest.mark.long
 def test_compare_policies(tmp_path):
     assert "by colour is hurt most by agent.color" in run(
         tmp_path, "compare_policies", "--episodes", 12
     )
 
 
+@pytest.mark.long
 def test_check_pipeline(tmp_path):
     output = run(tmp_path, "check_pipeline")
     assert "saved again has the reference's weights and statistics, and acts alike" in output
     assert "fine-tuned has changed: 4 of 4 normalization tensors" in output
 
 
+@pytest.mark.long
 def test_verify_training_code(tmp_path):
     assert "Not restored: running_mean" in run(tmp_path, "verify_training_code")
 
@@ -54,6 +58,7 @@ def losses(folder):
     return [row["loss"] for row in sw.runs.read_metrics(folder) if row["mode"] == "train"]
 
 
+@pytest.mark.long
 def test_cloning_learns_and_a_killed_run_gives_the_same_losses(tmp_path):
     arguments = "train_behavior_cloning", *SHORT, "--eval-episodes", 2, "--out"
     run(tmp_path, *arguments, "whole")
@@ -67,6 +72,7 @@ def test_cloning_learns_and_a_killed_run_gives_the_same_losses(tmp_path):
     assert sum(whole[-10:]) < 0.8 * sum(whole[:10])
 
 
+@pytest.mark.long
 def test_the_world_model_learns(tmp_path):
     run(tmp_path, "train_world_model", *SHORT, "--tasks", 2, "--goal-offset", 10, "--out", "run")
     found = losses(tmp_path / "run")

@@ -3,9 +3,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.toys import ROOT
 
 
+@pytest.mark.long
 def test_the_wheel_holds_all_that_the_demo_and_the_arm_need(tmp_path):
     site = tmp_path / "site"
     install = ["install", "--no-deps", "--no-build-isolation", "--no-index", "--target", site, ROOT]

@@ -45,6 +45,7 @@ def test_the_experiment_is_resolved_from_the_training_split(source, folder):
     np.testing.assert_allclose(plan["normalization"]["action"]["std"], np.nanstd(actions, 0), 1e-5)
 
 
+@pytest.mark.long
 def test_lossless_backends_get_ratios_and_a_lossy_one_is_labelled(folder, tmp_path):
     def run_the_others():  # In one process, since starting torch takes longer than all the rest.
         running._in_a_new_process = operator.call
@@ -82,6 +83,7 @@ def test_a_rounds_error_or_death_is_reported():
         running._in_a_new_process(lambda: os._exit(7))
 
 
+@pytest.mark.long
 def test_a_changed_store_is_refused_or_shows_in_the_fingerprints(folder):
     class Linear(torch.nn.Module):
         def __init__(self, image_shape, state_size, action_size, chunk):

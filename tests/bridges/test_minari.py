@@ -77,6 +77,7 @@ def collect(name, env):
     return collector.create_dataset(name)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("pixels", [False, True])
 def test_minaris_own_dataset_imports_trains_and_goes_back(pixels):
     env = gym.make("CartPole-v1", max_episode_steps=6, render_mode="rgb_array")

@@ -158,6 +158,7 @@ def test_a_policy_that_raises_is_named_and_finished_work_is_kept(cache_home, see
     assert list(cache_home.rglob("*.json")) == []
 
 
+@pytest.mark.long
 def test_a_killed_comparison_resumes(tmp_path):
     script = """
         import os, signal, sys
@@ -285,6 +286,7 @@ def test_tasks_are_clustered_by_episode_and_leaks_are_named(tmp_path):
         sw.compare_results({"a": report.results["random"], "b": other.results["random"]})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("width", [1200, 375])
 def test_the_page_works_offline_and_names_stay_text(chromium, tmp_path, width):
     names = ["<b>a|b</b>", "../x", "</script><img src=x onerror=alert(1)>"]

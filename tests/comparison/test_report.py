@@ -172,6 +172,7 @@ _CUT = """() => [...document.querySelectorAll("td, .scroll, .intervals > span, .
     .filter((each) => each.scrollWidth > each.clientWidth + 1).map((each) => each.textContent)"""
 
 
+@pytest.mark.long
 def test_a_large_report_has_nothing_cut_on_a_desk_or_a_phone(chromium, tmp_path):
     outcomes = (
         np.random.default_rng(0).random((8, 2, 12, 9)) < np.linspace(0, 1, 8)[:, None, None, None]

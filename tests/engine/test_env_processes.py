@@ -135,6 +135,7 @@ def test_a_wave_runs_again_from_its_seeds_when_a_process_is_killed(tmp_path):
     assert_same_data(path, expected)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("policy", [Homing(2), in_waves(Homing(2))], ids=["refill", "waves"])
 def test_only_the_episodes_that_crash_hang_or_raise_fail(tmp_path, policy):
     env = misbehaving(tmp_path, {(1, 2): "crash", (4, 1): "hang", (6, 0): "raise"})

@@ -93,6 +93,7 @@ def test_a_policy_that_raises_is_no_failed_episode():
         world.evaluate(4, seed=0, on_error="continue")
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::stable_world.errors.StableWorldWarning")
 def test_a_crash_in_a_worker_names_on_error_and_can_be_passed():
     with world_of(extra=Breaks([3], how="crash"), workers=1) as world:
@@ -105,6 +106,7 @@ def test_a_crash_in_a_worker_names_on_error_and_can_be_passed():
     np.testing.assert_equal(columns(path), columns(expected))
 
 
+@pytest.mark.long
 def test_a_hang_in_a_worker_can_be_passed():
     with (
         world_of(extra=Breaks([1], how="hang"), num_envs=1, workers=1, worker_timeout=3) as world,

@@ -43,6 +43,7 @@ def replay(env, seed, options, actions):
     return np.array([env.step(action)[-1]["state"] for action in actions])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("episodes", [20, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("make", "promised"), [(ReachEnv, 99), (PickPlaceEnv, 95)])
 def test_experts_succeed_and_chance_does_not(make, promised, episodes):

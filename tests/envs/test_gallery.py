@@ -2,9 +2,12 @@ import runpy
 import shutil
 from pathlib import Path
 
+import pytest
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
+@pytest.mark.long
 def test_the_gallery_script_makes_the_page_that_is_checked_in(gl, tmp_path):
     shutil.copy(DOCS / "envs.md", tmp_path)
     (tmp_path / "images").mkdir()

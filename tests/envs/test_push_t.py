@@ -35,15 +35,18 @@ def push_down(env, x, steps, **pins):
     return repeat(env, [0, 1], steps)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("options", [None, ALL])
 def test_the_experts_success_rate(env, options):
     assert success_rate(env, env.expert_action, 200, options) >= 98
 
 
+@pytest.mark.long
 def test_the_experts_success_rate_under_noise(env):
     assert success_rate(env, noisy_expert(env, 0.3), 200, ALL) >= 90
 
 
+@pytest.mark.long
 def test_a_random_policys_success_rate(env):
     assert success_rate(env, random_policy(env), 200) < 10
 

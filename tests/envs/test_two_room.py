@@ -29,6 +29,7 @@ def test_the_experts_success_rate_under_noise(env):
     assert success_rate(env, noisy_expert(env, 0.3), 500, ALL) >= 99
 
 
+@pytest.mark.long
 def test_a_random_policys_success_rate(env):
     assert success_rate(env, random_policy(env), 500) < 15
 

@@ -76,6 +76,7 @@ def test_saving_writes_three_files_and_strict_json(tmp_path):
         Sample("a").save(page)
 
 
+@pytest.mark.long
 def test_text_stays_text_on_the_page_and_in_a_notebook(chromium, tmp_path):
     report = Sample(AWKWARD)
     notebook = tmp_path / "notebook.html"

@@ -80,6 +80,7 @@ def test_keep_last_spares_named_checkpoints_and_sorts_by_step(tmp_path):
     assert names(tmp_path) == ["1000000", "1000001", "best", "last"]
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("identifier", [None, "latest"])
 def test_last_is_whole_after_a_kill_at_each_file_operation(tmp_path, identifier):
@@ -211,6 +212,7 @@ def test_missing_and_damaged_weights_are_named(tmp_path):
         sw.runs.load_pretrained(tmp_path)
 
 
+@pytest.mark.long
 def test_a_second_process_is_refused(tmp_path):
     code = "import sys, stable_world as sw; sw.Logger({}, sys.argv[1])"
     with sw.Logger({}, tmp_path):

@@ -85,6 +85,7 @@ def test_videos_are_kept_in_the_run(tmp_path):
         logger.log_video(tmp_path / "other.mp4", 5)
 
 
+@pytest.mark.long
 def test_rows_go_on_after_a_full_disk(tmp_path):
     script = """
         import resource, sys, stable_world as sw

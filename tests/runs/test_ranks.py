@@ -38,6 +38,7 @@ def job(tmp_path_factory):
     return out, torchrun(out, "cpu")
 
 
+@pytest.mark.long
 def test_two_ranks_share_each_epoch_and_resume_exactly(job):
     out, found = job
     assert_resumed_exactly(out, found)

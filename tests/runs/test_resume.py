@@ -30,6 +30,7 @@ def parts():
     return model, optimizer, torch.optim.lr_scheduler.MultiStepLR(optimizer, [1, 3])
 
 
+@pytest.mark.long
 def test_a_run_killed_in_mid_epoch_resumes_to_the_same_losses(tmp_path, unbroken):
     killed = subprocess.run([sys.executable, trainer.__file__, tmp_path, "13"])
     assert killed.returncode == -signal.SIGKILL

@@ -51,6 +51,7 @@ def history(path):
     ]
 
 
+@pytest.mark.long
 def test_a_resumed_run_keeps_its_id_and_uploads_models_unless_told_not_to(tmp_path, offline):
     model, run = torch.nn.Linear(1, 1), tmp_path / "run"
     Image.new("RGB", (4, 4)).save(tmp_path / "clip.gif")

@@ -163,6 +163,7 @@ def test_tasks_are_found_beside_their_suite_file(tmp_path):
     assert sw.suites.load(path).evaluate(sw.policy.ReplayPolicy(data))["a"]["success_rate"] == 100
 
 
+@pytest.mark.long
 def test_the_command_line_takes_a_suite(tmp_path, capsys):
     def run(*words):
         code = main([*map(str, words), "--json", "--quiet"])

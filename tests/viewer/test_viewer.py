@@ -67,6 +67,7 @@ def test_the_summary_tells_what_is_in_a_file_and_how_it_was_made():
     assert "RandomPolicy" in str(summary) and "6 to 6, median 6" in str(summary)
 
 
+@pytest.mark.long
 def test_video_plots_and_text_follow_the_slider(chromium, tmp_path):
     with sw.data.EpisodeWriter("<i>run", about={HOSTILE: HOSTILE}) as writer:
         for episode in range(3):

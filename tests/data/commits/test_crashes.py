@@ -52,6 +52,7 @@ def start_from(before, path):
         shutil.copy(before, path)
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("grouped_commits")
 @pytest.mark.parametrize(("first", "total"), [(0, 2), (2, 5)], ids=["creation", "commits"])
 def test_a_kill_at_each_file_operation(tmp_path, first, total):
@@ -71,6 +72,7 @@ def test_a_kill_at_each_file_operation(tmp_path, first, total):
     assert counts == {first, first + 1, total}
 
 
+@pytest.mark.long
 def test_a_kill_at_each_file_operation_of_a_recovery(tmp_path):
     whole, before, path = run("whole", 5), run("before", 4), tmp_path / "work" / "run.h5"
     states = []
@@ -91,6 +93,7 @@ def test_a_kill_at_each_file_operation_of_a_recovery(tmp_path):
     assert countdown > 3
 
 
+@pytest.mark.long
 def test_a_failed_write_at_each_file_operation(tmp_path):
     whole, before, path = run("whole", 5), run("before", 4), tmp_path / "work" / "run.h5"
     for countdown in itertools.count():
@@ -270,6 +273,7 @@ def test_a_second_writer_is_refused_by_name(tmp_path):
     assert saved(record(path, 1)) == 1
 
 
+@pytest.mark.long
 def test_a_reader_sees_whole_episodes_while_a_recording_runs(tmp_path):
     path, seen = tmp_path / "run.h5", {}
     process = start_script(tmp_path, SCRIPT, path, 10**6)

@@ -191,6 +191,7 @@ def mangled(draw, whole):
     return with_checksum(body)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("examples", [60, pytest.param(300, marks=pytest.mark.slow)])
 def test_any_journal_and_seal_give_the_data_or_an_error(tmp_path, examples):
     path = append(tmp_path / "a.h5", [0])

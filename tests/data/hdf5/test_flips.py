@@ -38,6 +38,7 @@ def structure_offsets(path):
     return np.flatnonzero(is_structure)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("where", ["anywhere", "structure"])
 @pytest.mark.parametrize("flips", [100, pytest.param(2000, marks=pytest.mark.slow)])
 def test_no_flipped_bit_gives_wrong_data(flips, where):

@@ -142,6 +142,7 @@ def test_a_layout_reads_as_h5py_reads_it(make, add, options, monkeypatch):
     assert list(sw.inspect_dataset(path).facts["columns"]) == ["x"]
 
 
+@pytest.mark.long
 def test_a_contiguous_column_over_2_gib_is_read_to_its_end(make):
     def add(file, _):
         column = file.create_dataset("x", (2050, 2**20), "u1")  # Most of it stays a hole.

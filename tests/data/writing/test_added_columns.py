@@ -72,6 +72,7 @@ def test_a_gap_between_finished_rows_is_filled_in():
     assert_whole(mixed, FUNCTIONS["number"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("fills_in", [False, True])
 def test_a_kill_or_a_full_disk_at_any_moment_loses_nothing(tmp_path, fills_in, stride, monkeypatch):

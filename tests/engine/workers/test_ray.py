@@ -27,6 +27,7 @@ def own_ray_folder(monkeypatch):
         yield
 
 
+@pytest.mark.long
 def test_a_local_cluster_starts_on_loopback_and_survives_a_killed_actor(tmp_path):
     script = """
 def die_once(seed, step):
@@ -59,6 +60,7 @@ hosts = sorted({end.ip for each in sockets for end in (each.laddr, each.raddr) i
     assert "no room for a worker" in refusal
 
 
+@pytest.mark.long
 def test_the_run_goes_on_when_one_of_two_nodes_is_removed(tmp_path):
     script = """
 import threading

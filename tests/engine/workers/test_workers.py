@@ -21,6 +21,7 @@ from tests.toys import (
 )
 
 
+@pytest.mark.long
 def test_every_job_gives_what_it_gives_in_one_process():
     def jobs(name, workers):
         noisy = sw.policy.ExpertPolicy(1.5)
@@ -45,6 +46,7 @@ def test_every_job_gives_what_it_gives_in_one_process():
     np.testing.assert_equal(results, serial_results)
 
 
+@pytest.mark.long
 def test_a_killed_worker_is_replaced_and_its_episodes_rerun(tmp_path):
     marker = tmp_path / "killed"
 
@@ -58,6 +60,7 @@ def test_a_killed_worker_is_replaced_and_its_episodes_rerun(tmp_path):
     assert_same_data(path, record("whole", 20, image_shape=(16, 16)))
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:A worker died")
 @pytest.mark.parametrize(
     ("fault", "message"),
@@ -124,6 +127,7 @@ def test_a_script_without_a_guard_with_its_own_env_and_policy(tmp_path):
     assert started == "started" and serial == parallel
 
 
+@pytest.mark.long
 def test_workers_render_after_the_parent_has(gl):
     arguments = {"image_shape": (32, 32), "max_episode_steps": 3}
     serial = record("serial", 4, "sw/Reach-v0", **arguments)

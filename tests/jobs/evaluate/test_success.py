@@ -55,6 +55,7 @@ def test_a_balancing_controller_beats_random_on_return(tmp_path):
     assert sw.compare_results(files, metric="return").pairs == report.pairs  # And no warning.
 
 
+@pytest.mark.long
 def test_the_command_line_needs_no_flag_to_get_cartpole_right(capfd):
     warnings.simplefilter("default")
     good = f"good={__name__}:balancing"

@@ -24,6 +24,7 @@ def run(world, dataset, tasks, budget=None, *arguments, **keywords):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["TwoRoom", "PushT", "Reach", "PickPlace"])
 def test_replay_reaches_every_goal_from_exact_starts(name):
     with world_of(f"sw/{name}-v0", sw.policy.ExpertPolicy(0.2), num_envs=8) as world:
@@ -39,6 +40,7 @@ def test_replay_reaches_every_goal_from_exact_starts(name):
     assert "100 by replay; at most 0 from the record" in str(result)
 
 
+@pytest.mark.long
 def test_starts_on_pusher_are_exact():
     def at_goal(info):
         return np.array_equal(info["observation"], info["goal_observation"])
@@ -205,6 +207,7 @@ def test_mistakes_are_refused_before_anything_runs(
         run(*settable, tasks, 3, callables)
 
 
+@pytest.mark.long
 def test_an_interrupted_run_of_tasks_resumes(rooms, tmp_path):
     class Stops(sw.policy.ExpertPolicy):
         waves, stop_at = 0, 5

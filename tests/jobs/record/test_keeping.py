@@ -40,6 +40,7 @@ def test_the_kept_episodes_are_those_of_a_full_recording(arguments):
     assert "12 were rejected" in str(sw.inspect_dataset(path))
 
 
+@pytest.mark.long
 def test_a_resume_goes_on_from_the_last_seed_and_wants_the_same_rule():
     kept("good", 2, num_envs=1)
     SEEN.clear()
@@ -61,6 +62,7 @@ class Steady(sw.policy.RandomPolicy):
         return super().get_action(infos) * 0
 
 
+@pytest.mark.long
 def test_a_kill_before_any_episode_is_kept_loses_no_tries(tmp_path):
     script = """
         import os, sys

@@ -25,6 +25,7 @@ def two_cameras(seed, step):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("features", [zstandard.backend_features, set()], ids=["wheel", "system"])
 def test_each_frame_reaches_its_own_row(monkeypatch, features):
     monkeypatch.setattr(zstandard, "backend_features", features)

@@ -13,12 +13,14 @@ def test_classic_envs(name, image_shape):
     assert_equals_bare_loop(path, name, 12, image_shape)
 
 
+@pytest.mark.long
 def test_pusher_with_pixels(gl):
     arguments = {"width": 96, "height": 96}
     path = record("run", 3, "Pusher-v5", max_episode_steps=3, image_shape=(64, 64), **arguments)
     assert_equals_bare_loop(path, "Pusher-v5", 3, (64, 64), **arguments)
 
 
+@pytest.mark.long
 def test_point_maze(gl):
     name = "gymnasium_robotics:PointMaze_UMaze-v3"
     path = record("run", 3, name, max_episode_steps=3, image_shape=(64, 64))

@@ -173,6 +173,7 @@ def test_every_kind_of_space_is_recorded_read_and_replayed(space, pairs):
 NUMBERS = st.none() | st.booleans() | st.integers(-(2**53), 2**53) | st.floats(allow_nan=False)
 
 
+@pytest.mark.long
 @settings(
     max_examples=40,
     derandomize=True,
