@@ -1,8 +1,6 @@
 """The videos and plots of some episodes, as a figure."""
 
 import math
-import tempfile
-from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from stable_world.core.progress import ProgressBar
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import TEXT
 from stable_world.media.images import viewable
-from stable_world.media.video import VideoWriter
+from stable_world.media.video import mp4_bytes
 from stable_world.viewer.episodes import REWARDS, EpisodeList
 
 FPS = 15
@@ -77,11 +75,8 @@ def _columns(reader: DatasetReader, rows: int) -> tuple[list[str], list[str], li
 
 
 def _video(reader: DatasetReader, views: list[str], rows: np.ndarray) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        with VideoWriter(Path(folder, "episode.mp4"), FPS) as video:
-            for row in rows:
-                video.add(_side_by_side([viewable(reader.take(view, row)) for view in views]))
-        return str(pages.data_uri(video.path.read_bytes(), "video/mp4"))
+    frames = (_side_by_side([viewable(reader.take(view, row)) for view in views]) for row in rows)
+    return str(pages.data_uri(mp4_bytes(frames, FPS), "video/mp4"))
 
 
 def _side_by_side(pictures: list[np.ndarray]) -> np.ndarray:
