@@ -1,10 +1,11 @@
 """The library's errors. Each message says what was given, what was expected and what to do."""
 
+import contextlib
 import difflib
 import importlib
 import numbers
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -59,6 +60,16 @@ class StableWorldWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, StableWorldWarning, stacklevel=3)
+
+
+@contextlib.contextmanager
+def noted(note: str) -> Iterator[None]:
+    """Adds to any error where it happened."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> UsageError:

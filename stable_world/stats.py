@@ -65,7 +65,7 @@ def rate_interval(successes: ArrayLike, clusters: Labels = None) -> Interval:
 
 def mean_interval(values: ArrayLike, clusters: Labels = None) -> tuple[float, Interval]:
     """The mean and its t interval, over the clusters' means if there are clusters."""
-    units = _units(np.asarray(values, float), clusters)
+    units = cluster_means(np.asarray(values, float), clusters)
     mean = float(units.mean())
     return mean, t_test(mean, _standard_error(units), len(units) - 1)[0]
 
@@ -103,6 +103,10 @@ def is_yes_or_no(values: ArrayLike, top: float = 1) -> bool:
     return bool(np.isin(values, (0, top)).all())
 
 
+def lost_and_won(gains: np.ndarray) -> tuple[int, int]:
+    return int((gains < 0).sum()), int((gains > 0).sum())
+
+
 def shared_labels(labels: Sequence[int] | Sequence[str] | np.ndarray) -> np.ndarray | None:
     """The labels as clusters, if any of them comes more than once."""
     return np.asarray(labels) if len(set(labels)) < len(labels) else None
@@ -113,12 +117,12 @@ def paired_mean_difference(
 ) -> PairedDifference:
     """Compare a number for each episode by the paired t test, on the clusters' means if any."""
     gains = np.asarray(variant, float) - np.asarray(reference, float)
-    units = _units(gains, clusters)
+    units = cluster_means(gains, clusters)
     mean = float(units.mean())
     interval, p_value = t_test(mean, _standard_error(units), len(units) - 1)
     if not np.ptp(units) > 1e-12 * abs(mean):  # A t test would claim certainty: only signs count.
-        p_value = mid_p(int((units < 0).sum()), int((units > 0).sum()))
-    return PairedDifference(mean, interval, p_value, int((gains < 0).sum()), int((gains > 0).sum()))
+        p_value = mid_p(*lost_and_won(units))
+    return PairedDifference(mean, interval, p_value, *lost_and_won(gains))
 
 
 def difference_by_start(
@@ -130,7 +134,7 @@ def difference_by_start(
     """
     sides = np.asarray(reference, float), np.asarray(variant, float)
     gains, size = sides[1] - sides[0], len(sides[0])
-    mean, counts = float(gains.mean()), (int((gains < 0).sum()), int((gains > 0).sum()))
+    mean, counts = float(gains.mean()), lost_and_won(gains)
     numbers = np.split(_numbered(np.concatenate(starts), 2 * size), 2)
     groups = min(len(set(each)) for each in numbers)
     first, second = (
@@ -154,15 +158,15 @@ def paired_difference(
     test is then a t test on each cluster's mean difference.
     """
     gains = _gains(reference, variant)
-    lost, won = int((gains < 0).sum()), int((gains > 0).sum())
-    units = _units(gains, clusters)
+    lost, won = lost_and_won(gains)
+    units = cluster_means(gains, clusters)
     mean = float(units.mean())
     if clusters is None:
         (low, high), p_value = tango_interval(lost, won, len(gains)), mid_p(lost, won)
     elif np.ptp(units) > 1e-12:
         (low, high), p_value = t_test(100 * mean, 100 * _standard_error(units), len(units) - 1)
     else:  # With no spread a t test would claim certainty, so each cluster is one pair.
-        signs = int((units < 0).sum()), int((units > 0).sum())
+        signs = lost_and_won(units)
         (low, high), p_value = tango_interval(*signs, len(units)), mid_p(*signs)
         low, high = min(low, low * abs(mean)), max(high, high * abs(mean))
     return PairedDifference(100 * mean, (max(low, -100), min(high, 100)), p_value, lost, won)
@@ -190,9 +194,8 @@ def unpaired_mean_difference(reference: ArrayLike, variant: ArrayLike) -> Paired
     if sizes.min() == 1:
         return PairedDifference(gap, (-math.inf, math.inf), 1.0, 0, 0)
     if not any(map(np.ptp, sides)):  # A t test would claim certainty: only the order counts.
-        p_value = (
-            _fisher_mid_p(0, sizes[0], sizes[1], sizes[1]) if sides[0][0] != sides[1][0] else 1.0
-        )
+        differ = sides[0][0] != sides[1][0]
+        p_value = _fisher_mid_p(0, sizes[0], sizes[1], sizes[1]) if differ else 1.0
         return PairedDifference(gap, (gap, gap), p_value, 0, 0)
     variances = np.array([each.var(ddof=1) for each in sides])
     shares, freedom = variances / sizes, int(sizes.sum()) - 2
@@ -334,7 +337,7 @@ def _numbered(clusters: ArrayLike, count: int) -> np.ndarray:
     return np.unique(clusters, return_inverse=True)[1]
 
 
-def _units(values: np.ndarray, clusters: Labels) -> np.ndarray:
+def cluster_means(values: np.ndarray, clusters: Labels) -> np.ndarray:
     """The values that are independent of each other."""
     if clusters is None:
         return values

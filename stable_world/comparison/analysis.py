@@ -12,16 +12,14 @@ from stable_world.comparison.estimates import Side, contrast, mean_of, run_means
 from stable_world.comparison.findings import (
     Difference,
     FactorEffect,
+    Judged,
     Mean,
     Pair,
     PolicySummary,
     Section,
 )
-from stable_world.comparison.scores import ALWAYS, Grid, Scores, cells_of
+from stable_world.comparison.scores import ALWAYS, Grid, Scores, cells_of, key_of
 from stable_world.errors import UsageError
-from stable_world.jobs.evaluate.result import EvalResult
-
-Results = Mapping[str, EvalResult]
 
 
 def overall_criterion(
@@ -50,7 +48,7 @@ def sections(
         pairs = [_pair(sides, reference, name, criterion, sequential, title) for name in variants]
         found[title] = {"policies": summaries(grid, criterion), "pairs": pairs}
     family = [pair for section in found.values() for pair in section["pairs"]]
-    _judge(family, criterion)
+    judge(family, criterion.sign)
     for title, section in found.items():
         for pair in section["pairs"]:
             if pair["verdict"] == "undecided":
@@ -80,7 +78,7 @@ def robustness_of(
                     **_difference(plain[name], varied, criterion, factor),
                 }
             )
-    _judge([entry for entries in ranked.values() for entry in entries], criterion)
+    judge([entry for entries in ranked.values() for entry in entries], criterion.sign)
     for entries in ranked.values():
         entries.sort(key=lambda entry: criterion.sign * entry["metric_difference"])
     return ranked
@@ -90,10 +88,9 @@ def _sides(grid: Grid[Scores], criterion: Criterion) -> dict[str, Side]:
     def scaled(cell: Scores) -> Scores:
         if not (criterion.is_normalized and cell.reference_scores):
             return cell
-        (low, high), raw = cell.reference_scores, replace(criterion, is_normalized=False).key
-        return replace(
-            cell, values={**cell.values, criterion.key: (cell[raw] - low) / (high - low)}
-        )
+        low, high = cell.reference_scores
+        values = (cell[key_of(criterion.metric)] - low) / (high - low)
+        return replace(cell, values={**cell.values, criterion.key: values})
 
     return {
         name: [[scaled(cell) for cell in methods[name]] for methods in grid.values()]
@@ -140,23 +137,20 @@ def _pair(
 ) -> Pair:
     first, second = sides[reference], sides[variant]
     before, after = (criterion.sign * run_means(side, criterion.key) for side in (first, second))
-    gains = np.where(
-        np.isclose(after.mean(0), before.mean(0), 1e-12, 0), 0, after.mean(0) - before.mean(0)
-    )
+    is_level = np.isclose(after.mean(0), before.mean(0), 1e-12, 0)
+    lost, won = stats.lost_and_won((after.mean(0) - before.mean(0))[~is_level])
     pair: Pair = {
         "reference": reference,
         "variant": variant,
         **_difference(first, second, criterion, title),
         "probability_of_improvement": stats.probability_of_improvement(before, after),
-        "scenarios_won": int((gains > 0).sum()),
-        "scenarios_lost": int((gains < 0).sum()),
+        "scenarios_won": won,
+        "scenarios_lost": lost,
     }
     if sequential:
         outcomes = first[0][0]["success"] > 0, second[0][0]["success"] > 0
-        pair["p_value"], pair["test"] = (
-            float(stats.anytime_p_values(*outcomes)[-1]),
-            "anytime-valid",
-        )
+        pair["p_value"] = float(stats.anytime_p_values(*outcomes)[-1])
+        pair["test"] = "anytime-valid"
     return pair
 
 
@@ -176,11 +170,7 @@ def _difference(reference: Side, variant: Side, criterion: Criterion, title: str
     won, lost = (found.only_variant, found.only_reference)[:: criterion.sign]
     return {
         "metric": criterion.metric.name,
-        "metric_difference": found.difference,
-        "metric_ci": list(found.interval),
-        "p_value": found.p_value,
-        "p_adjusted": found.p_value,
-        "verdict": "undecided",
+        **unjudged(found),
         "test": main.test,
         "paired": main.is_paired,
         "compared": main.compared,
@@ -197,11 +187,22 @@ def _difference(reference: Side, variant: Side, criterion: Criterion, title: str
     }
 
 
-def _judge(family: Sequence[Difference], criterion: Criterion) -> None:
+def unjudged(found: stats.PairedDifference) -> Judged:
+    return {
+        "metric_difference": found.difference,
+        "metric_ci": list(found.interval),
+        "p_value": found.p_value,
+        "p_adjusted": found.p_value,
+        "verdict": "undecided",
+    }
+
+
+def judge(family: Sequence[Judged], sign: int) -> None:
+    """Gives each its verdict, after Holm's correction. ``sign`` turns a difference into a gain."""
     for entry, p in zip(family, stats.holm([each["p_value"] for each in family]), strict=True):
-        entry["p_adjusted"], gain = float(p), criterion.sign * entry["metric_difference"]
+        entry["p_adjusted"] = float(p)
         if p <= stats.ALPHA:
-            entry["verdict"] = "better" if gain > 0 else "worse"
+            entry["verdict"] = "better" if sign * entry["metric_difference"] > 0 else "worse"
 
 
 def _add_outlook(pair: Pair, criterion: Criterion, grid: Grid[Scores], comparisons: int) -> None:
@@ -224,7 +225,4 @@ def _add_outlook(pair: Pair, criterion: Criterion, grid: Grid[Scores], compariso
     needed = max(needed, 3 * count // 2, count + 1)  # These did not settle it.
     step = 10 ** max(0, len(str(needed)) - 2)
     pair["largest_plausible"], pair["difference_to_show"] = plausible, target
-    if runs > 1:
-        pair["runs_needed"] = math.ceil(needed / step) * step
-    else:
-        pair["episodes_needed"] = math.ceil(needed / step) * step
+    pair["runs_needed" if runs > 1 else "episodes_needed"] = math.ceil(needed / step) * step

@@ -13,7 +13,7 @@ from stable_world.comparison.report import Report
 from stable_world.comparison.study import Cells, Stage, Study
 from stable_world.core.files import PathLike
 from stable_world.data.paths import get_cache_dir
-from stable_world.data.reader import open_dataset
+from stable_world.data.reader import DatasetLike, open_dataset
 from stable_world.engine.driver import check_policy
 from stable_world.engine.seeds_and_options import EpisodeOptions, Seeds, checked_episodes, seed_of
 from stable_world.errors import Default, UsageError, whole_number
@@ -56,10 +56,10 @@ def compare(
     stop_on_success: bool = False,
     on_error: str = "raise",
     keep_variations: Sequence[str] | None = None,
-    dataset: object = None,
+    dataset: DatasetLike | None = None,
     eval_budget: int | None = None,
     callables: Callables = None,
-    training_data: object = None,
+    training_data: DatasetLike | Sequence[DatasetLike] | None = None,
     videos: int = 3,
     same_policy: bool = False,
     same_scale: bool = False,
@@ -247,7 +247,7 @@ class _Comparison:
         def of_run(run: int, results: Cells) -> dict[str, EvalResult]:
             return {entrant.method: each for entrant, each in results.items() if entrant.run == run}
 
-        task_file = open_dataset(recipe.dataset)[0].path if recipe.tasks else None
+        task_file = None if recipe.dataset is None else open_dataset(recipe.dataset)[0].path
         for run in sorted({entrant.run for entrant in cells}):
             varied = {factor: of_run(run, each) for factor, each in conditions.items()}
             baseline = of_run(run, cells)

@@ -1,8 +1,6 @@
 """``sw.compare_results``."""
 
 import copy
-import math
-import numbers
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,10 +18,12 @@ from stable_world.comparison.report import Report
 from stable_world.comparison.scores import ONE_ENV, Grid, Scores, by_scenario, cells_of, key_of
 from stable_world.comparison.trials import read_trials
 from stable_world.core.files import PathLike
+from stable_world.data.reader import DatasetLike
 from stable_world.errors import UsageError, unknown_name
 from stable_world.jobs.evaluate.metrics import Metric, MetricLike, as_metric
 from stable_world.jobs.evaluate.result import EvalResult
 from stable_world.jobs.evaluate.suite_result import gathered
+from stable_world.suites.scenario import checked_range
 
 _Given = dict[str, Run | list[Run]]
 
@@ -33,7 +33,7 @@ def compare_results(
     *,
     metric: MetricLike | None = None,
     out: PathLike | None = None,
-    training_data: Any = None,
+    training_data: DatasetLike | Sequence[DatasetLike] | None = None,
     paired: bool | None = None,
     columns: Mapping[str, str] | None = None,
     reference_scores: Mapping[str, tuple[float, float]] | None = None,
@@ -73,19 +73,19 @@ def compare_results(
     else:
         pairing.check_names("results", results)
         given = {name: read_method(each, repr(name)) for name, each in results.items()}
-    grid = by_scenario(given)
-    ours = [cell for cell in cells_of(grid) if isinstance(cell, EvalResult)]
+    cells = list(cells_of(grid := by_scenario(given)))
+    ours = [cell for cell in cells if isinstance(cell, EvalResult)]
     if ours and isinstance(metric, str) and metric in ours[0].metrics:  # It keeps its direction.
         asked = Metric(metric, metric, higher_is_better=ours[0].metrics[metric]["higher_is_better"])
     given = _mapped(given, lambda cell, scenario: _on_one_signal(cell, grid[scenario]))
     training = pairing.open_training_data(training_data)
-    if len(ours) == len(list(cells_of(grid))) and paired is not False:
+    if len(ours) == len(cells) and paired is not False:
         notes += _checked(by_scenario(given), asked, training)
     else:
         if training:
             raise UsageError("training_data needs paired results of World.evaluate. Leave it out.")
         notes += dict.fromkeys(warning for result in ours for warning in result.warnings)
-        judged = asked = asked or _default_metric(grid)
+        judged = asked = asked or _default_metric(cells)
         given = _mapped(given, lambda cell, _: _outside_scores(cell, judged, paired, is_table))
         notes += _pairing_notes(grid := by_scenario(given), paired)
         same_scale = same_scale or (is_table and _is_partial_credit(grid, judged))
@@ -113,12 +113,7 @@ def _on_one_signal(cell: Cell, methods: Mapping[str, Sequence[Cell]]) -> Cell:
     """An env may give its success key only on success. Who never saw it never succeeded."""
 
     def default_rule(each: Cell) -> str:
-        if (
-            isinstance(each, Scores)
-            or each.settings.get("success", {"rule": ""})["rule"] is not None
-        ):
-            return ""
-        return each["success_rule"].removesuffix(" at the last step")
+        return each.default_signal if isinstance(each, EvalResult) else ""
 
     if isinstance(cell, Scores) or default_rule(cell) != "terminated":
         return cell
@@ -158,16 +153,11 @@ def _checked(grid: Grid[Cell], metric: Metric | None, training: pairing.Training
     return list(gathered(notes))
 
 
-def _default_metric(grid: Grid[Cell]) -> Metric:
-    def has_outcomes(cell: Scores) -> bool:
-        return "success" in cell.values or stats.is_yes_or_no(cell[LISTED])
-
-    ours = [cell for cell in cells_of(grid) if isinstance(cell, EvalResult)]
-    if len(ours) == len(list(cells_of(grid))):
-        return Criterion.choose(None, ours).metric
-    return as_metric(
-        "success" if all(has_outcomes(Scores.of(c)) for c in cells_of(grid)) else LISTED
-    )
+def _default_metric(cells: Sequence[Cell]) -> Metric:
+    if all(isinstance(cell, EvalResult) for cell in cells):
+        return Criterion.choose(None, cells).metric
+    scores = (each for each in map(Scores.of, cells) if "success" not in each.values)
+    return as_metric("success" if all(stats.is_yes_or_no(n[LISTED]) for n in scores) else LISTED)
 
 
 def _outside_scores(cell: Cell, metric: Metric, paired: bool | None, is_table: bool) -> Scores:
@@ -217,17 +207,16 @@ def _is_partial_credit(grid: Grid[Cell], metric: Metric) -> bool:
     return metric.value == "score" and 0 <= values.min() <= values.max() <= 1
 
 
-def _checked_ranges(given: Any, scenarios: list[str]) -> dict[str, tuple[float, float]]:
+def _checked_ranges(
+    given: Mapping[str, Sequence[float]], scenarios: list[str]
+) -> dict[str, tuple[float, float]]:
     if not isinstance(given, Mapping) or set(given) != set(scenarios) or ONE_ENV in scenarios:
         raise UsageError(
             f"reference_scores needs (low, high) for each scenario, and these results have "
             f"{', '.join(map(repr, filter(None, scenarios))) or 'none'}. It is {given!r}."
         )
-    for name, ends in given.items():
-        is_pair = np.shape(ends) == (2,) and all(isinstance(end, numbers.Real) for end in ends)
-        if not is_pair or not -math.inf < ends[0] < ends[1] < math.inf:
-            raise UsageError(f"The reference_scores of {name!r} must be (low, high), not {ends!r}.")
-    return {name: (float(low), float(high)) for name, (low, high) in given.items()}
+    wrong = "The reference_scores of {!r} must be (low, high)"
+    return {name: checked_range(ends, wrong.format(name)) for name, ends in given.items()}
 
 
 def _with_range(cell: Cell, ends: tuple[float, float]) -> Cell:

@@ -99,11 +99,8 @@ def contrast(reference: Side, variant: Side, key: str, *, as_verdict: bool = Fal
 
 def _across_cells(reference: Sample, variant: Sample, top: int) -> stats.PairedDifference:
     mean, error, freedom = map(float, mean_and_error(variant, reference))
-    is_paired = np.array_equal(reference.starts, variant.starts) and np.array_equal(
-        reference.cells, variant.cells
-    )
-    gains = variant.values - reference.values if is_paired else np.zeros(0)
-    lost, won = int((gains < 0).sum()), int((gains > 0).sum())
+    is_paired = np.array_equal([reference.starts, reference.cells], [variant.starts, variant.cells])
+    lost, won = stats.lost_and_won(variant.values - reference.values) if is_paired else (0, 0)
     values = np.r_[reference.values, variant.values]
     if not freedom or error > 1e-7 * np.abs(values).max():
         (low, high), p_value = stats.t_test(mean, error, freedom)
@@ -111,9 +108,8 @@ def _across_cells(reference: Sample, variant: Sample, top: int) -> stats.PairedD
             low, high = max(low, -100.0), min(high, 100.0)
         return stats.PairedDifference(mean, (low, high), p_value, lost, won)
     # With no spread at all a t test would claim certainty, so each start is one trial.
-    first, second = (_by_start(each) for each in (reference, variant))
-    is_rate = stats.is_yes_or_no(np.r_[first, second], top)
-    if not is_rate:
+    first, second = (stats.cluster_means(n.values, n.clusters) for n in (reference, variant))
+    if not stats.is_yes_or_no(np.r_[first, second], top):
         test = stats.paired_mean_difference if is_paired else stats.unpaired_mean_difference
         pooled = test(first, second)
     else:
@@ -122,10 +118,6 @@ def _across_cells(reference: Sample, variant: Sample, top: int) -> stats.PairedD
     low, high = (end + (mean - pooled.difference) for end in pooled.interval)
     p_value = pooled.p_value if mean * pooled.difference > 0 else 1.0
     return replace(pooled, difference=mean, interval=(low, high), p_value=p_value)
-
-
-def _by_start(sample: Sample) -> np.ndarray:
-    return np.bincount(sample.clusters, sample.values) / np.bincount(sample.clusters)
 
 
 def _mean_of_cell(cell: Scores, key: str, rows: np.ndarray) -> tuple[float, stats.Interval]:

@@ -104,12 +104,8 @@ def _worldmodel(result: Mapping[str, Any], where: str) -> Scores:
         raise UsageError(f"The episode_successes of {where} must each be true or false.")
     values = {"success": 100 * successes}
     for key, each in result.items():  # Its eval_keys, each of which may be the metric.
-        is_ours = key in ("episode_successes", "seeds", "success") or not _is_list(each)
-        if (
-            not is_ours
-            and len(each) == len(successes)
-            and all(isinstance(x, _Number) for x in each)
-        ):
+        is_asked = key not in ("episode_successes", "seeds", "success") and _is_list(each)
+        if is_asked and len(each) == len(successes) and all(isinstance(x, _Number) for x in each):
             values[key] = np.array(each, float)
     return Scores(values, _episodes(result.get("seeds"), len(successes)), unit="episodes")
 
@@ -135,18 +131,15 @@ def _lerobot(content: Mapping[str, Any], where: str) -> Run:
     if not (tasks := info.per_task):
         rows = info.per_episode
         returns, peaks = [e.sum_reward for e in rows], [e.max_reward for e in rows]
-        return scores(
-            _TaskMetrics(returns, peaks, [e.success for e in rows]), [e.seed for e in rows]
-        )
+        successes, seeds = [e.success for e in rows], [e.seed for e in rows]
+        return scores(_TaskMetrics(returns, peaks, successes), seeds)
     if len(tasks) == 1:
         return scores(tasks[0].metrics, [])
     has_groups = len({task.task_group for task in tasks}) > 1
-    found: dict[str, Cell] = {
-        f"{task.task_group}/{task.task_id}": scores(
-            task.metrics, [], task.task_group if has_groups else None
-        )
-        for task in tasks
-    }
+    found: dict[str, Cell] = {}
+    for task in tasks:
+        group = task.task_group if has_groups else None
+        found[f"{task.task_group}/{task.task_id}"] = scores(task.metrics, [], group)
     if len(found) < len(tasks):
         raise UsageError(f"{where} lists a task twice. Give each evaluation as a run of its own.")
     return found
@@ -155,11 +148,8 @@ def _lerobot(content: Mapping[str, Any], where: str) -> Run:
 def _episodes(seeds: Any, count: int) -> np.ndarray | None:
     """The seeds, if they tell each episode from the others."""
     given = np.ravel(seeds)
-    return (
-        given.astype(np.int64)
-        if given.dtype.kind in "iu" and len(set(given)) == len(given) == count
-        else None
-    )
+    are_telling = given.dtype.kind in "iu" and len(set(given)) == len(given) == count
+    return given.astype(np.int64) if are_telling else None
 
 
 def _numbers(given: Any, where: str) -> np.ndarray:

@@ -1,12 +1,11 @@
 """Whether results can be paired, and what could make their comparison mislead."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from stable_world.comparison.analysis import Results
 from stable_world.comparison.criterion import Criterion
-from stable_world.data.reader import DatasetReader, open_dataset
+from stable_world.data.reader import DatasetLike, DatasetReader, Location, open_dataset
 from stable_world.data.schema import NO_SEED
 from stable_world.errors import UsageError
 from stable_world.jobs.evaluate.metrics import Metric
@@ -16,6 +15,7 @@ from stable_world.provenance import version1
 from stable_world.provenance.fingerprints import ENV_CODE, SUCCESS_CODE, metric_code
 from stable_world.provenance.matching import Record, match, only
 
+Results = Mapping[str, EvalResult]
 Training = list[tuple[DatasetReader, np.ndarray]]
 
 
@@ -32,9 +32,7 @@ def check_same_episodes(results: Results, *, but_seeds: bool = False) -> list[st
     (first, reference), *others = results.items()
     notes = []
     for name, result in others:
-        shared = set(reference.settings.get("metrics", ())) & set(
-            result.settings.get("metrics", ())
-        )
+        shared = set(reference.settings.get("metrics", ())) & {*result.settings.get("metrics", ())}
         records = [_episodes_of(each, shared) for each in (reference, result)]
         if but_seeds:  # Another training run may have had its own episodes.
             records = [only(each.keys() - {"episodes", "seeds", "tasks"}, each) for each in records]
@@ -71,7 +69,7 @@ def all_warnings(
     conditions: Mapping[str, Results],
     metric: Metric | None,
     training: Training,
-    task_file: object,
+    task_file: Location | None,
 ) -> list[str]:
     criterion = Criterion.choose(metric, results.values())
     return [
@@ -139,16 +137,17 @@ def _all_alike(result: EvalResult) -> bool:
     return len(result.start_digests) > 1 and len(set(result.start_digests)) == 1
 
 
-def open_training_data(given: object) -> Training:
+def open_training_data(given: DatasetLike | Sequence[DatasetLike] | None) -> Training:
     """One dataset or several: names, paths, or the training part of a split."""
     if given is None:
         return []
     return [open_dataset(each) for each in (given if isinstance(given, list | tuple) else [given])]
 
 
-def leak_warnings(result: EvalResult, training: Training, task_file: object) -> Iterator[str]:
+def leak_warnings(
+    result: EvalResult, training: Training, task_file: Location | None
+) -> Iterator[str]:
     env_id = result.settings.get("env", {}).get("id", "")
-    unit = result.unit
     for reader, episodes in training:
         seeds = reader.seeds()[episodes]
         if reader.path == task_file:
@@ -161,7 +160,7 @@ def leak_warnings(result: EvalResult, training: Training, task_file: object) -> 
             seen = np.isin(result["seeds"], seeds[np.equal(ids, env_id)])
         if seen.any():
             yield (
-                f"Leak: {seen.sum()} of the {len(seen)} {unit} overlap the training data "
+                f"Leak: {seen.sum()} of the {len(seen)} {result.unit} overlap the training data "
                 f"{reader.path.name}, first with the seed {result['seeds'][seen.argmax()]}. Scores "
                 "may be too high. Use other seeds, or tasks from a held-out split."
             )

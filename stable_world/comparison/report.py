@@ -228,9 +228,8 @@ class Report(BaseReport):
                 if own := [run.settings for run in runs if isinstance(run, EvalResult)]:
                     records = [each.get("policy") for each in own]
                     policies.setdefault(name, records if len(records) > 1 else records[0])
-                    scenarios.setdefault(
-                        scenario, {k: v for k, v in own[0].items() if k != "policy"}
-                    )
+                    shared = {key: value for key, value in own[0].items() if key != "policy"}
+                    scenarios.setdefault(scenario, shared)
         if not scenarios:
             return {}
         settings: dict[str, Any] = scenarios.get(ONE_ENV) or {"scenarios": scenarios}

@@ -1,10 +1,10 @@
 """Runs several policies on one env after another, keeping what is done through a kill."""
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from stable_world.comparison.cells import CellFolders, Entrant
 from stable_world.comparison.episode_blocks import Clip
 from stable_world.core.progress import ProgressBar
 from stable_world.engine.engine import Engine
+from stable_world.errors import noted
 from stable_world.jobs.evaluate.episode_sets import EpisodeSet
 from stable_world.jobs.evaluate.evaluation import Evaluation
 from stable_world.jobs.evaluate.metrics import Metric
@@ -24,6 +25,7 @@ from stable_world.policy.lazy import Lazy, with_policy
 _SAVES_PER_RUN = 20
 _MIN_ROUND = 10
 _Question = Callable[[Iterable[EvalResult]], bool]
+_Answer = TypeVar("_Answer")
 Cells = dict[Entrant, EvalResult]
 
 
@@ -37,7 +39,7 @@ class Stage:
     engine: Engine
     baseline: Sequence[EpisodeSet]
     #: The same, for each varied factor.
-    conditions: Mapping[str, Sequence[EpisodeSet]] = field(default_factory=dict)
+    conditions: Mapping[str, Sequence[EpisodeSet]]
 
 
 @dataclass
@@ -73,9 +75,7 @@ class Study:
 
         def advance(count: int, is_last: bool = False) -> None:
             for entrant in self.policies:
-                with self._naming(entrant):
-                    use = partial(run_to, count, entrant, is_last=is_last)
-                    with_policy(self.policies[entrant], _scenario_name(stage), use)
+                self._use(stage, entrant, partial(run_to, count, entrant, is_last=is_last))
 
         total = count * len(self.policies) * len(sets)
         with ProgressBar(stage.label, total, stage.engine.verbose) as bar:
@@ -112,9 +112,7 @@ class Study:
             return Evaluation(stage.engine, policy, episodes, on_error=self.on_error).film(chosen)
 
         for entrant in firsts if chosen else ():
-            with self._naming(entrant):
-                filmed = with_policy(self.policies[entrant], _scenario_name(stage), film)
-            for index, outcome in filmed.items():
+            for index, outcome in self._use(stage, entrant, film).items():
                 if outcome.video is not None:
                     is_faithful = outcome.repeats(self._scored[stage.name, entrant.method][index])
                     clips[index][entrant.method] = Clip(outcome.video, is_faithful)
@@ -140,17 +138,12 @@ class Study:
             is_cell=self.is_table,
         )
 
-    @contextlib.contextmanager
-    def _naming(self, entrant: Entrant) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            has_runs = Entrant(entrant.method, 1) in self.policies
-            who = f"run {entrant.run} of" if has_runs else "the policy"
-            error.add_note(
-                f"In {who} {entrant.method!r}. Finished episodes are kept for the same call."
-            )
-            raise
+    def _use(self, stage: Stage, entrant: Entrant, job: Callable[[PolicyLike], _Answer]) -> _Answer:
+        has_runs = Entrant(entrant.method, 1) in self.policies
+        who = f"run {entrant.run} of" if has_runs else "the policy"
+        scenario = stage.name or stage.engine.settings()["env"]["id"]
+        with noted(f"In {who} {entrant.method!r}. Finished episodes are kept for the same call."):
+            return with_policy(self.policies[entrant], scenario, job)
 
 
 def _run_until_safe(
@@ -179,7 +172,3 @@ def _shared_signal(groups: Sequence[Mapping[Entrant, Evaluation]], stage: Stage)
     """One rule for all: a policy that never succeeds may never show the env's success key."""
     outcomes = [each for group in groups for run in group.values() for each in run.outcomes]
     return deciding_signal(outcomes, stage.baseline[0].rule)
-
-
-def _scenario_name(stage: Stage) -> str:
-    return stage.name or stage.engine.settings()["env"]["id"]

@@ -152,19 +152,17 @@ def read_trials(
     return trials, [*_unused(table), *_strays(table)]
 
 
-def _check_complete(table: _Table, firsts: Mapping[tuple[str, str, str], int]) -> None:
+def _check_complete(table: _Table, firsts: dict[tuple[str, str, str], int]) -> None:
     """``firsts`` has the first row of each policy, run and scenario."""
-    runs = {label[:2]: row for label, row in reversed(list(firsts.items()))}
-    scenarios = {label[2]: row for label, row in reversed(list(firsts.items()))}
-    for ((policy, run), row), (scenario, other) in itertools.product(
-        runs.items(), scenarios.items()
-    ):
+    runs = {label[:2]: row for label, row in reversed(firsts.items())}
+    scenarios = {label[2]: row for label, row in reversed(firsts.items())}
+    for (policy, run), scenario in itertools.product(runs, scenarios):
         if (policy, run, scenario) not in firsts:
             raise table.error(
-                row,
+                runs[policy, run],
                 f"{run and f'the run {run!r} of '}{policy!r} has no trial in the scenario "
-                f"{scenario!r} of row {other}. Mend a misspelled name, add the trials, or leave "
-                "the scenario out for every policy.",
+                f"{scenario!r} of row {scenarios[scenario]}. Mend a misspelled name, add the "
+                "trials, or leave the scenario out for every policy.",
             )
 
 
@@ -242,10 +240,9 @@ def _rows(
     path: Path, text: str, separator: str, strict: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
     file, row = io.StringIO(text, newline=""), 0
+    reader = csv.reader(file, delimiter=separator, strict=strict, skipinitialspace=True)
     try:
-        for row, cells in enumerate(
-            csv.reader(file, delimiter=separator, strict=strict, skipinitialspace=True), 1
-        ):
+        for row, cells in enumerate(reader, 1):
             yield row, [cell.strip() for cell in cells]
     except csv.Error as error:
         if strict:
@@ -259,11 +256,8 @@ def _unused(table: _Table) -> Iterator[str]:
             "The column 'task' is not used, since 'scenario' is there. To split by it, pass "
             "columns={'scenario': 'task'} (--columns)."
         )
+    meanings = {"seed": "run"} | {name: name for name in ("run", "episode", "scenario", "task")}
     for place, heading in enumerate(table.headings):
-        meanings = {
-            "seed": "run",
-            **{name: name for name in ("run", "episode", "scenario", "task")},
-        }
         near = difflib.get_close_matches(_folded(heading), meanings, 1, 0.7)
         if near and place not in table.places.values() and meanings[near[0]] not in table.places:
             name = meanings[near[0]]

@@ -53,10 +53,8 @@ class Sample:
         """What each episode adds to the error of the mean."""
         starts = self.distinct_starts
         weights = np.sqrt(starts / np.maximum(1, starts - 1)) / np.bincount(self.cells)
-        residuals = self.values - self.means.reshape(*self.values.shape[:-1], -1).take(
-            self.cells, -1
-        )
-        return residuals * (weights / len(starts))[self.cells]
+        means = self.means.reshape(*self.values.shape[:-1], -1).take(self.cells, -1)
+        return (self.values - means) * (weights / len(starts))[self.cells]
 
 
 def mean_and_error(

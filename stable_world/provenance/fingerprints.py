@@ -98,11 +98,8 @@ def _is_library(value: object) -> bool:
         return True
     if inspect.isbuiltin(value):
         return value.__self__ is None or inspect.ismodule(value.__self__)
-    if (
-        inspect.isfunction(value)
-        and not hasattr(value, "__wrapped__")
-        and "<" in value.__qualname__
-    ):
+    is_nameless = inspect.isfunction(value) and "<" in value.__qualname__
+    if is_nameless and not hasattr(value, "__wrapped__"):
         return False
     if not (inspect.ismodule(value) or (callable(value) and hasattr(value, "__qualname__"))):
         return False

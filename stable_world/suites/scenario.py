@@ -57,15 +57,11 @@ class Scenario:
             if not isinstance(text, str | None):
                 raise UsageError(f"A scenario's {name} is text, not {text!r}.")
         self.env_name, self.instruction, self.group = env_name, instruction, group
-        self.reference_scores = _checked_scores(reference_scores)
-        own = {
-            "instruction": instruction,
-            "group": group,
-            "options": options,
-            "success": success,
-            "tasks": tasks,
-            "reference_scores": self.reference_scores,
-        }
+        wrong = "reference_scores is two numbers, the lower first"
+        scores = None if reference_scores is None else checked_range(reference_scores, wrong)
+        self.reference_scores = scores
+        own: dict[str, object] = {"instruction": instruction, "group": group, "options": options}
+        own |= {"success": success, "tasks": tasks, "reference_scores": scores}
         named = dict(inspect.signature(World).bind(env_name, *positional).arguments)
         del named["env_name"]
         #: All that was given. The rest is left to the suite.
@@ -102,11 +98,9 @@ class Scenario:
         return World(self.env_name, **arguments)
 
 
-def _checked_scores(given: Sequence[float] | None) -> tuple[float, float] | None:
-    if given is None:
-        return None
+def checked_range(given: Sequence[float], wrong: str) -> tuple[float, float]:
     pair = list(given) if hasattr(given, "__len__") else []
     are_numbers = all(isinstance(each, numbers.Real) and math.isfinite(each) for each in pair)
     if not (len(pair) == 2 and are_numbers and pair[0] < pair[1]):
-        raise UsageError(f"reference_scores is two numbers, the lower first, not {given!r}.")
+        raise UsageError(f"{wrong}, not {given!r}.")
     return float(pair[0]), float(pair[1])

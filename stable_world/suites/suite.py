@@ -12,8 +12,8 @@ import gymnasium as gym
 from stable_world.core.files import PathLike
 from stable_world.core.progress import ProgressBar, notify
 from stable_world.data.paths import dataset_path, get_cache_dir
-from stable_world.engine.seeds_and_options import checked_episodes
-from stable_world.errors import Default, UsageError, warn
+from stable_world.engine.seeds_and_options import EpisodeOptions, checked_episodes
+from stable_world.errors import Default, UsageError, noted, warn
 from stable_world.jobs.evaluate.episode_sets import EpisodeRecipe
 from stable_world.jobs.evaluate.evaluation import Evaluation
 from stable_world.jobs.evaluate.metrics import MetricLike, metric_list
@@ -150,6 +150,8 @@ class Suite(Mapping[str, Scenario]):
         episodes: int = Default(10),
         seed: int | Sequence[int] | None = 0,
         cache_dir: PathLike | None = None,
+        *,
+        options: EpisodeOptions = None,
         **arguments: Any,
     ) -> dict[str, Path]:
         """Record ``episodes`` of each scenario to ``<cache_dir>/<dataset_name>/<scenario>.h5``.
@@ -157,13 +159,7 @@ class Suite(Mapping[str, Scenario]):
         An instruction is stored as the column ``task``. Other arguments are those of
         ``World.record_dataset``. Returns each scenario's file.
         """
-        if "options" in arguments:
-            options = arguments.pop("options")
-            suite = self.with_defaults(options=options)
-            return suite.record_dataset(
-                policy, dataset_name, episodes, seed, cache_dir, **arguments
-            )
-        recipes = self.recipes()
+        recipes = self.with_defaults(options=options).recipes()
         if with_tasks := [name for name, recipe in recipes.items() if recipe.tasks is not None]:
             raise UsageError(
                 f"The scenario {with_tasks[0]!r} starts from a dataset, and only seeded episodes "
@@ -202,25 +198,16 @@ class Suite(Mapping[str, Scenario]):
         """Refuses a bad scenario before any other has run."""
         found = {}
         for name, scenario in self.items():
-            with _naming(name):
+            with noted(f"In the scenario {name!r}."):
                 found[name] = scenario.recipe()
         return found
 
     @contextlib.contextmanager
     def opened(self, name: str) -> Iterator[World]:
-        with _naming(name), self[name].make_world() as world:
+        with noted(f"In the scenario {name!r}."), self[name].make_world() as world:
             yield world
 
 
 def _file_name(scenario: str) -> str:
     """One part of a path, and another for each name."""
     return quote(scenario, safe=" ").replace(".", "%2E", scenario.startswith("."))
-
-
-@contextlib.contextmanager
-def _naming(scenario: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        error.add_note(f"In the scenario {scenario!r}.")
-        raise

@@ -51,7 +51,12 @@ class HeldOutClips:
         frameskip: int,
         per_episode: int,
     ) -> None:
-        clips = dataset if isinstance(dataset, data.HDF5Dataset) else _opened(dataset)
+        clips = data.HDF5Dataset(dataset) if isinstance(dataset, str | os.PathLike) else dataset
+        if not isinstance(clips, data.HDF5Dataset):
+            raise UsageError(
+                f"Expected an HDF5Dataset, a split of one, a name or a path, not a "
+                f"{type(dataset).__name__}."
+            )
         self._dataset = copy.copy(clips)
         if not isinstance(frameskip, Default):
             self._dataset.frameskip = whole_number("frameskip", frameskip)
@@ -95,15 +100,6 @@ class HeldOutClips:
                     "join its parts with keys_to_merge."
                 )
             yield Batch(places.tolist(), starts.tolist(), columns, self.context)
-
-
-def _opened(dataset: PathLike) -> "data.HDF5Dataset":
-    if not isinstance(dataset, str | os.PathLike):
-        raise UsageError(
-            f"Expected an HDF5Dataset, a split of one, a name or a path, not a "
-            f"{type(dataset).__name__}."
-        )
-    return data.HDF5Dataset(dataset)
 
 
 def _spread(choices: int, count: int) -> list[int]:

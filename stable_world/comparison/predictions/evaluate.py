@@ -74,15 +74,8 @@ def evaluate_predictions(
             for row, (place, start) in enumerate(zip(batch.places, batch.starts, strict=True)):
                 if (place, start) in filmed:
                     films += films_of(batch, predictions, row, clips.episodes[place])
-    report = PredictionReport(
-        tally.errors(),
-        clips.episodes,
-        len(clips),
-        clips.context,
-        clips.frameskip,
-        films,
-        tally.warnings(),
-    )
+    scored = clips.episodes, len(clips), clips.context, clips.frameskip
+    report = PredictionReport(tally.errors(), *scored, films, tally.warnings())
     if out is not None:
         report.save(out)
     for message in report.warnings:

@@ -4,20 +4,17 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
 from stable_world import pages, stats
-from stable_world.comparison.findings import Mean, Verdict
+from stable_world.comparison.analysis import judge, unjudged
+from stable_world.comparison.findings import TONES, Judged, Mean
 from stable_world.core.files import PathLike, write_atomically
 
 BASELINE = "repeat last frame"
-_WORDS: dict[Verdict, tuple[str, pages.Tone]] = {
-    "better": ("better than", "good"),
-    "worse": ("worse than", "bad"),
-    "undecided": ("not clearly better or worse than", "plain"),
-}
+_WORDS = {"better": "better", "worse": "worse", "undecided": "not clearly better or worse"}
 _TABLE_STEPS = 6
 
 
@@ -28,17 +25,12 @@ class Curve(Mean):
     episode_values: list[float]
 
 
-class PredictionPair(TypedDict):
+class PredictionPair(Judged):
     """The variant's error minus the reference's, over the whole horizon."""
 
     column: str
     reference: str
     variant: str
-    metric_difference: float
-    metric_ci: list[float]
-    p_value: float
-    p_adjusted: float
-    verdict: Verdict
 
 
 @dataclass(frozen=True)
@@ -47,6 +39,10 @@ class Film:
     episode: int
     start: int
     content: bytes
+
+    def media(self) -> pages.Media:
+        caption = f"Episode {self.episode}, from row {self.start}"
+        return pages.Media(self.content, "video/mp4", caption)
 
 
 @dataclass(repr=False, eq=False)
@@ -68,28 +64,16 @@ class PredictionReport(pages.BaseReport):
     @property
     def pairs(self) -> list[PredictionPair]:
         """For each column, the models against the first, then each against the baseline."""
-        found = []
+        found: list[PredictionPair] = []
         for column, by_model in self.errors.items():
             means = {name: _scored(each).mean(1) for name, each in by_model.items()}
             models = [name for name in means if name != BASELINE]
             for reference, variants in ((models[0], models[1:]), (BASELINE, models)):
-                for variant in variants:
-                    gap = stats.paired_mean_difference(means[reference], means[variant])
-                    found.append((column, reference, variant, gap))
-        adjusted = stats.holm([gap.p_value for *_, gap in found]).tolist()
-        return [
-            {
-                "column": column,
-                "reference": reference,
-                "variant": variant,
-                "metric_difference": gap.difference,
-                "metric_ci": list(gap.interval),
-                "p_value": gap.p_value,
-                "p_adjusted": p_adjusted,
-                "verdict": _verdict(gap.difference, p_adjusted),
-            }
-            for (column, reference, variant, gap), p_adjusted in zip(found, adjusted, strict=True)
-        ]
+                for name in variants:
+                    gap = unjudged(stats.paired_mean_difference(means[reference], means[name]))
+                    found.append({"column": column, "reference": reference, "variant": name, **gap})
+        judge(found, sign=-1)
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -110,19 +94,17 @@ class PredictionReport(pages.BaseReport):
         """Write report.json, .md, .html and videos/ in ``folder``. Returns the page's path."""
         page = super().save(folder)
         for film in self.films:
-            label = re.sub(r"[^\w.-]", "_", film.column)
-            write_atomically(
-                page.parent / f"videos/episode_{film.episode}_{label}.mp4", film.content
-            )
+            name = re.sub(r"[^\w.-]", "_", f"episode_{film.episode}_{film.column}.mp4")
+            write_atomically(page.parent / "videos" / name, film.content)
         return page
 
     def document(self) -> pages.Document:
         pairs = self.pairs
         blocks: list[pages.Block] = []
         for pair in pairs:
-            words, tone = _WORDS[pair["verdict"]]
-            text = f"{pair['variant']} predicts {pair['column']} {words} {pair['reference']}."
-            blocks.append(pages.Verdict(text, tone))
+            how = f"{_WORDS[pair['verdict']]} than {pair['reference']}"
+            text = f"{pair['variant']} predicts {pair['column']} {how}."
+            blocks.append(pages.Verdict(text, TONES[pair["verdict"]]))
         blocks += map(pages.Notice, self.warnings)
         for column, curves in self._curves().items():
             blocks += self._section(column, curves, [p for p in pairs if p["column"] == column])
@@ -158,36 +140,13 @@ class PredictionReport(pages.BaseReport):
         ]
         rows.append(["All", *(_cell(each["mean"], each["ci"]) for each in curves.values())])
         yield pages.Table(["Steps ahead", *curves], rows, [len(steps)])
-        yield pages.Table(
-            ["Model", "Against", "Difference", "Adjusted p"],
-            [
-                [
-                    p["variant"],
-                    p["reference"],
-                    _cell(p["metric_difference"], p["metric_ci"]),
-                    f"{p['p_adjusted']:.2g}",
-                ]
-                for p in pairs
-            ],
-        )
-        if films := [film for film in self.films if film.column == column]:
-            yield pages.Gallery(
-                [
-                    pages.Media(f.content, "video/mp4", f"Episode {f.episode}, from row {f.start}")
-                    for f in films
-                ],
-                "The real frames, and beside them what each model imagines.",
-            )
+        yield pages.Table(["Model", "Against", "Difference", "Adjusted p"], [*map(_row, pairs)])
+        if films := [film.media() for film in self.films if film.column == column]:
+            yield pages.Gallery(films, "The real frames, and beside them what each model imagines.")
 
 
 def _scored(errors: np.ndarray) -> np.ndarray:
     return errors[~np.isnan(errors[:, 0])]
-
-
-def _verdict(difference: float, p_value: float) -> Verdict:
-    if p_value <= stats.ALPHA:
-        return "better" if difference < 0 else "worse"
-    return "undecided"
 
 
 def _mean(errors: np.ndarray) -> Mean:
@@ -205,6 +164,11 @@ def _cell(mean: float, ci: Sequence[float]) -> pages.Cell:
     return pages.Cell(f"{mean:.3g}", note=f"{ci[0]:.3g} to {ci[1]:.3g}")
 
 
+def _row(pair: PredictionPair) -> list[str | pages.Cell]:
+    gap = _cell(pair["metric_difference"], pair["metric_ci"])
+    return [pair["variant"], pair["reference"], gap, f"{pair['p_adjusted']:.2g}"]
+
+
 def _plot(curves: Mapping[str, Curve], horizon: int) -> pages.Figure:
     """Heights are shares of the largest finite value."""
     values = {
@@ -213,12 +177,6 @@ def _plot(curves: Mapping[str, Curve], horizon: int) -> pages.Figure:
     }
     top = max(each[np.isfinite(each)].max() for each in values.values()) or 1.0
     lines = {name: (each / top).clip(max=1).tolist() for name, each in values.items()}
-    html = pages.render(
-        "stable_world.comparison",
-        "horizon.html",
-        lines=lines,
-        top=top,
-        horizon=horizon,
-        baseline=BASELINE,
-    )
+    shown = {"lines": lines, "top": top, "horizon": horizon, "baseline": BASELINE}
+    html = pages.render("stable_world.comparison", "horizon.html", **shown)
     return pages.Figure(html, "The error at each step ahead, with its interval.")

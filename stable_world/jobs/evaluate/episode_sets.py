@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stable_world.core.episode import EpisodeSpec
+from stable_world.data.reader import DatasetLike
 from stable_world.engine.engine import Engine
 from stable_world.engine.seeds_and_options import (
     EpisodeOptions,
@@ -57,7 +58,7 @@ def seeded_episodes(
 
 def task_episodes(
     engine: Engine,
-    dataset: object,
+    dataset: DatasetLike,
     tasks: Tasks,
     eval_budget: int,
     callables: Callables,
@@ -85,7 +86,7 @@ class EpisodeRecipe:
     success_at: str = "any"
     stop_on_success: bool = False
     tasks: Tasks | None = None
-    dataset: object = None
+    dataset: DatasetLike | None = None
     eval_budget: int | None = None
     callables: Callables = None
 
@@ -108,9 +109,7 @@ class EpisodeRecipe:
     def for_runs(self, engine: Engine, count: int, seeds: Seeds, runs: int) -> list[EpisodeSet]:
         """Each training run has its own stretch of seeds. Tasks and listed seeds are shared."""
         if (tasks := self.tasks) is not None:
-            budget = tasks.budget(self.eval_budget)
-            return runs * [
-                task_episodes(engine, self.dataset, tasks, budget, self.callables, self.rule)
-            ]
+            dataset, budget = tasks.dataset_for(self.dataset, None), tasks.budget(self.eval_budget)
+            return runs * [task_episodes(engine, dataset, tasks, budget, self.callables, self.rule)]
         firsts = [seeds if isinstance(seeds, list) else seeds + n * count for n in range(runs)]
         return [seeded_episodes(count, first, self.options, self.rule) for first in firsts]

@@ -10,7 +10,7 @@ from typing import Any, Generic, NotRequired, TypedDict, TypeVar
 import numpy as np
 
 from stable_world import stats
-from stable_world.core.files import PathLike, write_atomically
+from stable_world.core.files import PathLike, check_version, write_atomically
 from stable_world.core.validation import validated
 from stable_world.core.values import stack
 from stable_world.engine.time_spent import TimeSpent
@@ -161,12 +161,16 @@ class EvalResult(dict[str, Any]):
         return stats.shared_labels(self.get("episodes_idx", labels))
 
     @property
+    def default_signal(self) -> str:
+        """The signal that decided where ``success=`` was not given, or else ""."""
+        is_default = self.settings.get("success", {}).get("rule", "unknown") is None
+        return self["success_rule"].removesuffix(" at the last step") if is_default else ""
+
+    @property
     def defines_success(self) -> bool:
         """False if termination stands in for a success that nobody defined."""
-        is_default = self.settings.get("success", {}).get("rule", "unknown") is None
-        ends_on_success = worldmodel.ends_on_success(self.settings.get("env", {}).get("id", ""))
-        by_termination = self["success_rule"].removesuffix(" at the last step") == "terminated"
-        return ends_on_success or not (is_default and by_termination)
+        env = self.settings.get("env", {}).get("id", "")
+        return worldmodel.ends_on_success(env) or self.default_signal != "terminated"
 
     def values_of(self, metric: Metric) -> np.ndarray:
         """The metric for each episode, or NaN where it has none. A success is 100."""
@@ -280,6 +284,9 @@ def no_step_limit() -> UsageError:
 
 
 def result_from_json(stored: object, path: PathLike) -> EvalResult:
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        raise UsageError(f"{path} is not a result of stable-world. Give another path.")
+    check_version(stored.get("version"), FORMAT_VERSION, path)
     mend = "Evaluate again."
     content = validated(stored, _File, f"result {path}", mend)
     try:

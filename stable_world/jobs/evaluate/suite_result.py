@@ -8,9 +8,7 @@ from typing import TypedDict
 
 from stable_world.core.files import PathLike, check_version, read_json, write_atomically
 from stable_world.core.validation import validated
-from stable_world.errors import UsageError
-from stable_world.jobs.evaluate import result as one
-from stable_world.jobs.evaluate.result import EvalResult
+from stable_world.jobs.evaluate.result import EvalResult, result_from_json, with_warnings
 
 FORMAT = "stable_world.suite_result"
 FORMAT_VERSION = 1
@@ -52,7 +50,7 @@ class SuiteResult(dict[str, EvalResult]):
         if self and all(each.defines_success for each in self.values()):
             mean = sum(each["success_rate"] for each in self.values()) / len(self)
             lines.append(f"Success: {mean:.1f}%, as the mean of the scenarios")
-        return one.with_warnings(lines, self.warnings)
+        return with_warnings(lines, self.warnings)
 
     __repr__ = __str__
 
@@ -71,17 +69,10 @@ def load_result(path: PathLike) -> EvalResult | SuiteResult:
     """Read what ``save`` wrote: a World's result, or a suite's."""
     content = read_json(path, "result")
     if not (isinstance(content, dict) and content.get("format") == FORMAT):
-        return _result(content, path)
+        return result_from_json(content, path)
     check_version(content.get("version"), FORMAT_VERSION, path)
     scenarios = validated(content, _File, f"result {path}", "Evaluate again.")["scenarios"]
-    return SuiteResult({name: _result(each, path) for name, each in scenarios.items()})
-
-
-def _result(content: object, path: PathLike) -> EvalResult:
-    if not isinstance(content, dict) or content.get("format") != one.FORMAT:
-        raise UsageError(f"{path} is not a result of stable-world. Give another path.")
-    check_version(content.get("version"), one.FORMAT_VERSION, path)
-    return one.result_from_json(content, path)
+    return SuiteResult({name: result_from_json(each, path) for name, each in scenarios.items()})
 
 
 def gathered(by_scenario: Mapping[str, Iterable[str]]) -> Iterator[str]:

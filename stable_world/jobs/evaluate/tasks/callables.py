@@ -43,9 +43,7 @@ def parse_callables(
     goal_columns: Collection[str],
 ) -> list[Call]:
     """Check each entry against the unwrapped env and the names of the two rows' values."""
-    if callables is not None and (
-        isinstance(callables, str) or not isinstance(callables, Sequence)
-    ):
+    if isinstance(callables, str) or not isinstance(callables, Sequence | None):
         raise UsageError(f"callables must be a list of {_FORM}.")
     known = [*start_columns, *goal_columns]
     return [_parse(entry, env, known, goal_columns) for entry in callables or ()]

@@ -1,5 +1,7 @@
 """Checks tasks against a dataset and an env, and reads what each one needs."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +12,7 @@ from stable_world.core.episode import EpisodeSpec, Row, is_action, is_view
 from stable_world.core.plain import Json
 from stable_world.core.seeding import derive_seed
 from stable_world.data.hdf5.compression import compress
-from stable_world.data.reader import open_dataset
+from stable_world.data.reader import DatasetLike, open_dataset
 from stable_world.data.reset_options import options_of
 from stable_world.data.schema import NO_SEED
 from stable_world.engine.engine import Engine
@@ -34,7 +36,7 @@ class TaskLoader:
     def __init__(
         self,
         engine: Engine,
-        dataset: object,
+        dataset: DatasetLike,
         tasks: Tasks,
         budget: int,
         callables: Callables,
@@ -61,12 +63,9 @@ class TaskLoader:
             self._check_replayable()
         self._env_id = engine.settings()["env"]["id"]
         # Tells apart tasks with one seed and start, so that they get other ids and other noise.
-        self._repeats = []
-        seen: dict[tuple[int, int], int] = {}
-        for episode, step in zip(tasks.episodes_idx, tasks.start_steps, strict=True):
-            place = self._seed(episode), step
-            seen[place] = seen.get(place, -1) + 1
-            self._repeats.append(seen[place])
+        seen: dict[tuple[int, int], Iterator[int]] = defaultdict(itertools.count)
+        places = zip(map(self._seed, tasks.episodes_idx), tasks.start_steps, strict=True)
+        self._repeats = [next(seen[place]) for place in places]
 
     def warnings(self) -> Iterator[str]:
         runs = [self._reader.run_of(episode) for episode in sorted(set(self._tasks.episodes_idx))]
@@ -128,9 +127,8 @@ class TaskLoader:
         actions = reader.recorded_actions(episode)[: step + 1] if reader.action_columns else []
         world_span = self._pool.sample.history.span
         policy_span = min(policy_span, step + 1) if world_span == 1 else 1
-        first = (
-            step if self._method == "replay" else max(0, step + 1 - max(world_span, policy_span))
-        )
+        span = 1 if self._method == "replay" else max(world_span, policy_span)
+        first = max(0, step + 1 - span)
         recorded = reader.read_rows(rows[first : step + 2])
         history = [
             self._as_infos(row, at, episode, actions) for at, row in enumerate(recorded, first)
@@ -167,16 +165,14 @@ class TaskLoader:
 
     def _check_rows(self, allowed: set[int]) -> None:
         tasks, path = self._tasks, self._reader.path
-        for index, (episode, step) in enumerate(
-            zip(tasks.episodes_idx, tasks.start_steps, strict=True)
-        ):
+        for index, episode in enumerate(tasks.episodes_idx):
             length = len(self._reader.episode_rows(episode))
             if episode not in allowed:
                 raise UsageError(
                     f"Task {index} is in episode {episode} of {path}, which this split leaves out. "
                     "Tasks use the file's episode numbers: see the split's `episodes`."
                 )
-            if (goal := step + tasks.goal_offset_steps - 1) >= length:
+            if (goal := tasks.start_steps[index] + tasks.goal_offset_steps - 1) >= length:
                 raise UsageError(
                     f"The goal of task {index} is row {goal}, but episode {episode} ends at row "
                     f"{length - 1}. Start earlier, lower goal_offset_steps, or use sw.sample_tasks."

@@ -9,7 +9,7 @@ import numpy as np
 from stable_world.core.episode import Row
 from stable_world.core.seeding import preserved_global_generators, stream
 from stable_world.data.lineage import built_in_id
-from stable_world.data.reader import DatasetReader, open_dataset
+from stable_world.data.reader import DatasetLike, DatasetReader, open_dataset
 from stable_world.engine.engine import Engine
 from stable_world.errors import UsageError, whole_number
 from stable_world.jobs.evaluate.success import SuccessRule, SuccessTest
@@ -26,7 +26,7 @@ class _World(Protocol):
 
 
 def sample_tasks(
-    dataset: object,
+    dataset: DatasetLike,
     count: int,
     goal_offset_steps: int,
     seed: int = 0,
@@ -102,7 +102,7 @@ def _by_rows(reader: DatasetReader, offset: int, solved: Callable[[Row, Row], bo
 
 
 def _by_env(
-    engine: Engine, dataset: object, tasks: Tasks, callables: Callables, rule: SuccessRule
+    engine: Engine, dataset: DatasetLike, tasks: Tasks, callables: Callables, rule: SuccessRule
 ) -> _IsSolved:
     loader, slot = TaskLoader(engine, dataset, tasks, 1, callables, rule), engine.pool.sample
 

@@ -228,11 +228,8 @@ def distance(
     row = {column_name(key): value for key, value in row.items() if key not in BOOKKEEPING}
     for key in recorded if keys is None else keys:
         is_picture = is_view(key) or (key == "goal" and np.ndim(recorded[key]) > 1)
-        if (
-            key in row
-            and key in recorded
-            and not (key in BOOKKEEPING or is_picture or is_action(key))
-        ):
+        is_state = not (key in BOOKKEEPING or is_picture or is_action(key))
+        if is_state and key in row and key in recorded:
             found, wanted = np.asarray(row[key]), np.asarray(recorded[key])
             if found.dtype.kind in "biuf" and wanted.dtype.kind in "biuf" and wanted.size:
                 errors[key] = _difference(found.astype(float), wanted.astype(float))

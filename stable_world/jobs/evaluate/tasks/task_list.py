@@ -5,10 +5,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from stable_world.core.files import PathLike, check_version, read_json, write_atomically
 from stable_world.core.validation import validated
-from stable_world.data.reader import open_dataset
+from stable_world.data.reader import DatasetLike, open_dataset
 from stable_world.errors import UsageError, whole_number
 
 FORMAT_VERSION = 1
@@ -25,7 +26,7 @@ class Tasks:
     episodes_idx: Sequence[int]
     start_steps: Sequence[int]
     goal_offset_steps: int
-    dataset: object = field(default=None, compare=False)
+    dataset: Any = field(default=None, compare=False)  # msgspec could not read a DatasetLike.
 
     def __post_init__(self) -> None:
         for name in _REQUIRED[:2]:
@@ -50,16 +51,16 @@ class Tasks:
         """The steps that a policy gets: by default twice those that the recording took."""
         return 2 * self.goal_offset_steps if given is None else given
 
-    def dataset_for(self, given: object, options: object) -> object:
+    def dataset_for(self, given: DatasetLike | None, options: object) -> DatasetLike:
         """The dataset to run on, for a caller that also takes reset options."""
         if options:
             raise UsageError(
                 "Tasks start from recorded states, which options and variations would change. "
                 "Record a dataset with those variations, or use seeded episodes."
             )
-        if given is None and self.dataset is None:
+        if (dataset := self.dataset if given is None else given) is None:
             raise UsageError("These tasks do not say which dataset they are from: pass dataset.")
-        return self.dataset if given is None else given
+        return dataset
 
     def save(self, path: PathLike) -> Path:
         """Write the tasks as JSON."""
