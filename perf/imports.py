@@ -1,8 +1,10 @@
 """Peak memory of an import, and of one of ten times the data: python -m perf.imports [layout ...]
 
-Exits with 1 if it grows by more than a tenth of the added data. It needs Linux and the dev extra.
+Bytes, rows and episodes all grow tenfold. It exits with 1 if the peak grows by more than a tenth.
+It needs Linux and the dev extra.
 """
 
+import argparse
 import io
 import json
 import os
@@ -16,9 +18,9 @@ import h5py
 import numpy as np
 from PIL import Image
 
-EPISODES, STEPS = 40, 50
+STEPS = 100
 # Noise, so that no layout is small on disk.
-FRAMES = np.random.default_rng(0).integers(0, 256, (STEPS, 64, 64, 3), np.uint8)
+FRAMES = np.random.default_rng(0).integers(0, 256, (STEPS, 32, 32, 3), np.uint8)
 STATES = np.random.default_rng(0).random((STEPS, 8), np.float32)
 ENDS = np.arange(STEPS) == STEPS - 1
 IMPORT = """
@@ -43,6 +45,7 @@ def encoded(format):
 
 def robomimic(path, count):
     with h5py.File(path, "w") as file:
+        file.create_group("data").attrs["env_args"] = json.dumps({"lang": "Lift the cube"})
         for number in range(count):
             demo = file.create_group(f"data/demo_{number}")
             demo.update({"obs/image": FRAMES, "actions": STATES, "rewards": STATES[:, 0]})
@@ -58,7 +61,8 @@ def aloha(path, count):
 
 def d4rl(path, count):
     with h5py.File(path, "w") as file:
-        file.update(flat(count, observations=FRAMES, actions=STATES, timeouts=ENDS))
+        for name, values in flat(count, observations=FRAMES, actions=STATES, timeouts=ENDS).items():
+            file.create_dataset(name, data=values, chunks=(10, *values.shape[1:]))
 
 
 def d3rlpy(path, count):
@@ -125,9 +129,44 @@ def lerobot(path, count):
     parquet.write_table(table, path / "all", STEPS, use_dictionary=False, compression="none")
 
 
+def lerobot_video(path, count):
+    """Format 2.1, with a table and a video for each episode."""
+    import av
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    (path / "meta").mkdir(parents=True)
+    info = {"codebase_version": "v2.1", "fps": 30, "total_episodes": count}
+    info |= {"data_path": "{episode_index}.parquet", "video_path": "all.mp4"}
+    info["features"] = {"observation.image": {"dtype": "video"}, "action": {"dtype": "float32"}}
+    (path / "meta/info.json").write_text(json.dumps(info))
+    (path / "meta/tasks.jsonl").write_text(json.dumps({"task_index": 0, "task": "go"}))
+    lines = [json.dumps({"episode_index": number, "length": STEPS}) for number in range(count)]
+    (path / "meta/episodes.jsonl").write_text("\n".join(lines))
+    with av.open(path / "all.mp4", "w") as file:
+        stream = file.add_stream("h264", 30, width=32, height=32)
+        for frame in [*map(av.VideoFrame.from_ndarray, FRAMES), None]:
+            file.mux(stream.encode(frame))
+    rows = {"task_index": [0] * STEPS, "timestamp": np.arange(STEPS) / 30, "action": list(STATES)}
+    for number in range(count):
+        table = pa.table(rows | {"episode_index": [number] * STEPS})
+        parquet.write_table(table, path / f"{number}.parquet")
+
+
 LAYOUTS = {
     each.__name__: each
-    for each in (robomimic, aloha, d4rl, d3rlpy, ogbench, zarr, lance, minari, lerobot)
+    for each in (
+        robomimic,
+        aloha,
+        d4rl,
+        d3rlpy,
+        ogbench,
+        zarr,
+        lance,
+        minari,
+        lerobot,
+        lerobot_video,
+    )
 }
 
 
@@ -140,21 +179,22 @@ def measure(layout, count):
     return int(peak) * 1024 / 1e6, float(seconds)
 
 
-def main(layouts):
-    size, is_flat = EPISODES * FRAMES.nbytes / 1e6, True
-    print(
-        f"| Layout | Peak MB for {size:.0f} MB | For {10 * size:.0f} MB | Ratio | CPU s for those |"
-    )
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("layouts", nargs="*", default=list(LAYOUTS))
+    parser.add_argument("--episodes", type=int, default=80, help="of the smaller import")
+    asked, is_flat = parser.parse_args(), True
+    counts = asked.episodes, 10 * asked.episodes
+    sizes = [f"{n * STEPS:,} rows ({n * FRAMES.nbytes / 1e6:.0f} MB)" for n in counts]
+    print(f"| Layout | Peak MB for {sizes[0]} | For {sizes[1]} | Ratio | CPU s for those |")
     print("|---|---|---|---|---|")
-    for layout in layouts:
-        (small, _), (large, seconds) = (measure(layout, n * EPISODES) for n in (1, 10))
-        is_flat &= large - small < 0.9 * size
-        print(
-            f"| {layout} | {small:.0f} | {large:.0f} | {large / small:.2f} | {seconds:.1f} |",
-            flush=True,
-        )
+    for layout in asked.layouts:
+        (small, _), (large, seconds) = (measure(layout, count) for count in counts)
+        is_flat &= large < 1.1 * small
+        figures = f"{small:.0f} | {large:.0f} | {large / small:.2f} | {seconds:.1f}"
+        print(f"| {layout} | {figures} |", flush=True)
     return int(not is_flat)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or LAYOUTS))
+    sys.exit(main())
