@@ -10,30 +10,30 @@ from stable_world.cli.command import Answer, Commands
 
 def register(commands: Commands) -> None:
     steps = commands.group("bench", "Measure how fast storage backends feed training.")
-    parser = steps.add("prepare", prepare)
-    parser.add_argument("definition", help="a JSON file")
-    parser.add_argument("folder", help="a new folder for the experiment")
+    add = steps.add("prepare", prepare).add_argument
+    add("definition", help='a JSON file, such as {"dataset": "rooms", "steps": 10}')
+    add("folder", help="a new folder for the experiment")
 
-    parser = steps.add("run", run)
-    parser.add_argument("folder", help="the experiment's")
-    parser.add_argument("backend")
-    parser.add_argument("--rounds", type=int, default=3, help="default: 3")
-    parser.add_argument("--model", metavar="MODULE:FACTORY", help="default: a small transformer")
-    parser.add_argument("--device", default="cpu")
+    add = steps.add("run", run).add_argument
+    add("folder", help="the experiment's folder")
+    add("backend", help="one of the definition's backends, such as stable-world or h5py")
+    add("--rounds", type=int, default=3, help="how often the training is timed")
+    add("--model", metavar="MODULE:FACTORY", help="your model, in place of a small transformer")
+    add("--device", default="cpu", help="the torch device to train on")
 
-    parser = steps.add("compare", compare)
-    parser.add_argument("results", nargs="+", type=Path, help="the experiment's folder, or files")
-    parser.add_argument("--out", help="a folder for the report")
+    add = steps.add("compare", compare).add_argument
+    add("results", nargs="+", type=Path, help="the experiment's folder, or result files")
+    add("--out", help=inputs.REPORT_HELP)
 
 
 def prepare(arguments: Namespace) -> Answer:
-    """Resolve an experiment, and copy its data into each backend."""
+    """Fix an experiment's choices, and copy its data into each backend."""
     definition, folder = arguments.definition, arguments.folder
     return Answer.of_path(sw.benchmark.prepare(definition, folder, verbose=arguments.verbose))
 
 
 def run(arguments: Namespace) -> Answer:
-    """Train on one backend."""
+    """Time the training on one backend."""
     options = inputs.picked(arguments, "rounds", "device", "verbose")
     model = arguments.model and inputs.function_of(arguments.model)
     return Answer.of_path(

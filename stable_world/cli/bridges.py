@@ -14,39 +14,31 @@ _LIBRARIES = ["minari", "lerobot"]
 def register(commands: Commands) -> None:
     parser = commands.add("import", import_)
     parser.epilog = (
-        "import minari SOURCE NAME and import lerobot SOURCE NAME store every frame losslessly, "
-        "and keep LeRobot's next.* columns on their rows."
+        "With minari or lerobot before the source, as in 'import lerobot FOLDER NAME', every frame "
+        "is stored losslessly, and LeRobot's next.* columns keep their names and rows."
     )
-    parser.add_argument("source", help="a file, a folder or a Minari id")
-    parser.add_argument("dataset", help="the new dataset")
-    # A third word, where the first is a library.
-    parser.add_argument("sources", nargs="*", help=SUPPRESS)
-    parser.add_argument("--format", help="such as robomimic; default: told from the content")
-    parser.add_argument(
-        "--frames", metavar="CODEC", help="lossless, jpeg or video; default: as in the source"
-    )
-    parser.add_argument(
-        "--columns",
-        nargs="+",
-        metavar="THEIRS=OURS",
-        help="rename columns; THEIRS= leaves one out; names alone keep only those",
-    )
-    parser.add_argument("--channels", choices=["rgb", "bgr"], help="the source's order of colours")
-    parser.add_argument("--overwrite", action="store_true")
+    add = parser.add_argument
+    add("source", help="a file, a folder or a Minari id")
+    add("dataset", help="the new dataset's name or path")
+    add("sources", nargs="*", help=SUPPRESS)  # A third word, where the first is a library.
+    add("--format", help="the source's layout, such as robomimic; by default its content tells")
+    add("--frames", metavar="CODEC", help="lossless, jpeg or video; by default as in the source")
+    columns = "THEIRS=OURS renames a column, THEIRS= leaves it out, and names alone keep only those"
+    add("--columns", nargs="+", metavar="THEIRS=OURS", help=columns)
+    add("--channels", choices=["rgb", "bgr"], help="the source's order of colours")
+    add("--overwrite", action="store_true", help="replace the dataset, and start again")
 
-    parser = commands.add("export", export)
-    parser.add_argument("library", choices=_LIBRARIES)
-    parser.add_argument("dataset", help="a name or a path")
-    parser.add_argument("target", help="a Minari id such as rooms-v0, or a new LeRobot folder")
-    parser.add_argument(
-        "--fps", type=int, default=Default(10), help="for LeRobot; default: the dataset's, or 10"
-    )
-    parser.add_argument("--task", help="LeRobot's instruction; default: the env's id")
-    parser.add_argument("--video", action="store_true", help="for LeRobot: small, but lossy")
+    add = commands.add("export", export).add_argument
+    add("library", choices=_LIBRARIES, help="whose format to write")
+    add("dataset", help=inputs.DATASET_HELP)
+    add("target", help="a Minari id such as rooms-v0, or a new folder for LeRobot")
+    add("--fps", type=int, default=Default(10), help="for LeRobot; by default the dataset's, or 10")
+    add("--task", help="LeRobot's instruction; by default the task column, or the env's id")
+    add("--video", action="store_true", help="for LeRobot: store frames as video, which is lossy")
 
 
 def import_(arguments: Namespace) -> Answer:
-    """Make a dataset from another project's, such as robomimic's, D4RL's or LeRobot's."""
+    """Copy a dataset of robomimic, D4RL, LeRobot or another project into one of ours."""
     words = [arguments.source, arguments.dataset, *arguments.sources]
     options = {"overwrite": arguments.overwrite, "verbose": arguments.verbose}
     if len(words) == 3 and words[0] in _LIBRARIES:

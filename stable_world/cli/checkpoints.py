@@ -11,27 +11,26 @@ from stable_world.errors import UsageError
 
 def register(commands: Commands) -> None:
     parser = commands.add("pipeline-check", pipeline_check)
-    parser.add_argument("reference", help="a checkpoint's folder, or a weights file")
-    parser.add_argument("variants", nargs="+", metavar="[NAME=]CHECKPOINT")
-    parser.add_argument("--env", help="compare predictions on this env too")
-    parser.add_argument("--load", metavar="MODULE:FUNCTION", help="from a folder to a policy")
-    parser.add_argument("--scenes", type=int, default=8, help="default: 8")
-    parser.add_argument("--frames", type=int, nargs="+", default=[0, 20, 40, 60, 80])
-    parser.add_argument("--chunk", type=int, default=50, help="default: 50")
-    parser.add_argument("--seed", type=int, default=0, help="default: 0")
-    parser.add_argument("--site", help="the MuJoCo site to follow")
-    parser.add_argument("--out", help="a folder for the report")
+    add = parser.add_argument
+    add("reference", help="a checkpoint's folder, or a weights file")
+    add("variants", nargs="+", metavar="[NAME=]CHECKPOINT", help="those to compare with it")
+    add("--env", help="a Gymnasium id, on whose observations predictions are compared too")
+    add("--load", metavar="MODULE:FUNCTION", help="makes a policy from a checkpoint's folder")
+    add("--scenes", type=int, default=8, help="how many episodes to take observations from")
+    add("--frames", type=int, nargs="+", default=[0, 20, 40, 60, 80], help="the steps to observe")
+    add("--chunk", type=int, default=50, help="how many actions to predict at each of them")
+    add("--seed", type=int, default=0, help="the first episode's seed")
+    add("--site", help="the MuJoCo site whose predicted paths are compared")
+    add("--out", help=inputs.REPORT_HELP)
     inputs.add_world_arguments(parser)
 
-    parser = commands.add("verify-checkpoint", verify_checkpoint)
-    parser.add_argument(
-        "arguments", metavar="MODULE:FUNCTION", help="returns sw.verify_checkpoint's arguments"
-    )
-    parser.add_argument("--out", help="a folder for the report")
+    add = commands.add("verify-checkpoint", verify_checkpoint).add_argument
+    add("arguments", metavar="MODULE:FUNCTION", help="returns sw.verify_checkpoint's arguments")
+    add("--out", help=inputs.REPORT_HELP)
 
 
 def pipeline_check(arguments: Namespace) -> Answer:
-    """Say how checkpoints differ from a reference."""
+    """Say how checkpoints differ from a reference: in weights, scaling and predictions."""
     with contextlib.ExitStack() as stack:
         report = sw.pipeline_check(
             arguments.reference,
@@ -45,7 +44,7 @@ def pipeline_check(arguments: Namespace) -> Answer:
 
 
 def verify_checkpoint(arguments: Namespace) -> Answer:
-    """Prove that your training code restores its model exactly."""
+    """Check that your training code restores its model exactly."""
     given = inputs.call_without_arguments(arguments.arguments)
     if error := inputs.misfit(sw.verify_checkpoint, given):
         raise UsageError(

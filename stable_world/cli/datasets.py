@@ -11,49 +11,48 @@ from stable_world.cli.command import Answer, Commands
 from stable_world.errors import NotFoundError, UsageError
 from stable_world.media.codec import CODECS
 
-_DATASET = "a name, a path, a folder or glob of shards, or a URL"
-_EPISODES = "numbers and ranges, as in 0-9,20"
 _COPYING = ("columns", "skip_keys", "frames", "archive", "overwrite", "verbose")
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add("inspect", inspect)
-    parser.add_argument("dataset", help=_DATASET)
-    parser.add_argument("--sort-by", help="list all, by episode, length, outcome, return or seed")
-    parser.add_argument("--descending", action="store_true", help="put the highest first")
+    add = commands.add("inspect", inspect).add_argument
+    add("dataset", help=inputs.DATASET_HELP)
+    add("--sort-by", help="list every episode, by episode, length, outcome, return or seed")
+    add("--descending", action="store_true", help="put the highest first")
 
-    parser = commands.add("view", view)
-    parser.add_argument("dataset", help=_DATASET)
-    parser.add_argument("--out", help="default: the dataset's name with .html, in this folder")
-    parser.add_argument("--sample", type=int, default=24, help="how many episodes; default: 24")
-    parser.add_argument("--episodes", help=_EPISODES)
+    add = commands.add("view", view).add_argument
+    add("dataset", help=inputs.DATASET_HELP)
+    add("--out", help="the page's path; by default the dataset's name with .html, in this folder")
+    add("--sample", type=int, default=24, help="how many episodes the page plays")
+    add("--episodes", help="play these episodes, as in 0-9,20")
 
-    parser = commands.add("check", check)
-    parser.add_argument("subject", help="a Gymnasium id, or a dataset's name or path")
-    parser.add_argument("--env", help="what to replay a dataset on, if it is not built in")
-    parser.add_argument("--env-args", metavar="JSON", help="the env's arguments, or their file")
-    parser.add_argument("--image", default="128", metavar="HxW", help="for an env; default: 128")
-    parser.add_argument("--skip-keys", nargs="+", default=(), metavar="KEY")
+    add = commands.add("check", check).add_argument
+    add("subject", help="a Gymnasium id, or a dataset's name or path")
+    add("--env", help="the env to replay a dataset on, if it is not a built-in one")
+    add("--env-args", metavar="JSON", help=inputs.ENV_ARGS_HELP)
+    add("--image", default="128", metavar="HxW", help="the size of an env's frames, or none")
+    add("--skip-keys", nargs="+", default=(), metavar="KEY", help="keys not to check")
 
-    parser = commands.add("merge", merge)
-    parser.add_argument("sources", nargs="+", help="datasets, in order")
-    parser.add_argument("--out", required=True, help="the new dataset")
+    add = (parser := commands.add("merge", merge)).add_argument
+    add("sources", nargs="+", help="the datasets to join, in order")
+    add("--out", required=True, help="the new dataset's name or path")
     _add_copying(parser)
 
-    parser = commands.add("repack", repack)
-    parser.add_argument("source")
-    parser.add_argument("target")
-    parser.add_argument("--episodes", help=_EPISODES)
-    parser.add_argument("--skip-damaged", action="store_true", help="rescue the other episodes")
+    add = (parser := commands.add("repack", repack)).add_argument
+    add("source", help=inputs.DATASET_HELP)
+    add("target", help="the new dataset's name or path")
+    add("--episodes", help="copy only these episodes, as in 0-9,20")
+    add("--skip-damaged", action="store_true", help="leave damaged episodes out, and copy the rest")
     _add_copying(parser)
 
 
 def _add_copying(parser: ArgumentParser) -> None:
-    parser.add_argument("--columns", nargs="+", metavar="KEY", help="keep only these")
-    parser.add_argument("--skip-keys", nargs="+", default=(), metavar="KEY")
-    parser.add_argument("--archive", action="store_true", help="smallest, and slow to sample")
-    parser.add_argument("--frames", choices=CODECS, help="for camera images; default: as they are")
-    parser.add_argument("--overwrite", action="store_true")
+    add = parser.add_argument
+    add("--columns", nargs="+", metavar="KEY", help="keep only these columns")
+    add("--skip-keys", nargs="+", default=(), metavar="KEY", help="leave these columns out")
+    add("--archive", action="store_true", help="make the smallest file, which is slow to sample")
+    add("--frames", choices=CODECS, help="how to store colour frames; by default as they are")
+    add("--overwrite", action="store_true", help="replace the new dataset if it exists")
 
 
 def inspect(arguments: Namespace) -> Answer:

@@ -13,57 +13,59 @@ from stable_world.errors import UsageError
 from stable_world.media.codec import CODECS
 
 _METRIC_HELP = (
-    "success, return, length, steps_to_success or an info key; default: success, or return if "
-    "neither the env nor --success defines it"
+    "what to score: success, return, length, steps_to_success or an info key; by default success, "
+    "or return if neither the env nor --success defines it"
 )
-
+_SEED_HELP = "episode i has this seed plus i"
 _RESULT_FLAGS = ("paired", "columns", "reference_scores")
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add("demo", demo)
-    parser.add_argument("--out", type=Path, default="outputs/demo", help="default: outputs/demo")
+    add = commands.add("demo", demo).add_argument
+    add("--out", type=Path, default="outputs/demo", help="the folder for what it makes")
 
-    parser = commands.add("envs", envs)
-    parser.add_argument("env", nargs="*", help="default: the built-in ones")
+    add = commands.add("envs", envs).add_argument
+    add("env", nargs="*", help="Gymnasium ids; by default the built-in envs")
 
-    parser = _with_one_policy(commands.add("record", record), image="64")
-    parser.add_argument("dataset", help="a name in the dataset folder, or a path such as ./run.h5")
-    parser.add_argument("--episodes", type=int, default=10, help="default: 10")
-    parser.add_argument("--mode", default="resume", choices=["resume", "append", "overwrite"])
-    parser.add_argument("--skip-keys", nargs="+", default=(), metavar="KEY")
-    parser.add_argument("--frames", default="lossless", choices=CODECS, help="for camera images")
-    parser.add_argument("--keep", metavar="RULE", help="success, or module:function of an episode")
+    add = (parser := _with_one_policy(commands.add("record", record), image="64")).add_argument
+    add("dataset", help="a name in the dataset folder, or a path such as ./run.h5")
+    add("--episodes", type=int, default=10, help="how many to record")
+    modes = ["resume", "append", "overwrite"]
+    add("--mode", default="resume", choices=modes, help="what to do if the dataset exists")
+    add("--skip-keys", nargs="+", default=(), metavar="KEY", help="keys not to store")
+    add("--frames", default="lossless", choices=CODECS, help="how to store colour frames")
+    add("--keep", metavar="RULE", help="which episodes to store: success, or MODULE:FUNCTION")
     _add_on_error(parser)
 
-    parser = _with_one_policy(commands.add("evaluate", evaluate))
+    add = (parser := _with_one_policy(commands.add("evaluate", evaluate))).add_argument
+    add("--out", type=Path, help="a JSON file for the result")
+    add("--videos", metavar="FOLDER", help="film each episode, into this folder")
     _add_scoring(parser)
-    parser.add_argument("--out", type=Path, help="a JSON file for the result")
-    parser.add_argument("--videos", metavar="FOLDER", help="film each episode")
 
-    parser = _with_one_policy(commands.add("video", video), image="224", env="a Gymnasium id")
-    parser.add_argument("folder", help="receives one video for each of --num-envs")
-    parser.add_argument("--format", default="mp4", choices=["mp4", "gif"])
-    parser.add_argument("--fps", type=float, default=30)
-    parser.add_argument("--views", nargs="+", default=["pixels"], metavar="VIEW")
+    add = _with_one_policy(commands.add("video", video), "224", "a Gymnasium id").add_argument
+    add("folder", help="receives one video for each of --num-envs")
+    add("--format", default="mp4", choices=["mp4", "gif"], help="the kind of file")
+    add("--fps", type=float, default=30, help="frames a second")
+    add("--views", nargs="+", default=["pixels"], metavar="VIEW", help="the keys of frames to show")
 
-    parser = commands.add("compare", compare)
-    parser.add_argument("env", nargs="?", help=suites.ENV_HELP)
-    parser.add_argument("policies", nargs="*", help=f"[NAME=]POLICY: {inputs.POLICY_HELP}")
-    parser.add_argument("--results", nargs="+", metavar="[NAME=]FILE", help="or one CSV table")
-    parser.add_argument("--paired", action=BooleanOptionalAction, help="of the trials in --results")
-    parser.add_argument("--columns", nargs="+", metavar="COLUMN=HEADING", help="of the table")
-    parser.add_argument("--reference-scores", metavar="JSON", help="{scenario: [low, high]}")
-    parser.add_argument("--same-scale", action="store_true", help="scenarios' scores are alike")
-    parser.add_argument("--reuse", action=BooleanOptionalAction, help="keep episodes in --out")
-    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    add = (parser := commands.add("compare", compare)).add_argument
+    add("env", nargs="?", help=suites.ENV_HELP)
+    add("policies", nargs="*", help=f"each as [NAME=]POLICY, where POLICY is {inputs.POLICY_HELP}")
+    add("--seed", type=int, default=0, help=_SEED_HELP)
+    add("--out", help=inputs.REPORT_HELP)
+    add("--reuse", action=BooleanOptionalAction, help="keep finished episodes in --out for reruns")
+    add("--same-scale", action="store_true", help="a suite's scores may be averaged as they are")
+    add("--variations", nargs="+", metavar="FACTOR", help="rerun with each of these varied, or all")
+    add("--keep-variations", nargs="*", metavar="FACTOR", help="vary these in every such rerun")
+    add("--early-stop", action="store_true", help="stop as soon as every verdict is safe")
+    add("--training-data", nargs="+", metavar="DATASET", help="warn of test episodes in these")
+    add("--fail-if-worse", action="store_true", help="exit with 1 if any is worse than the first")
+    add = parser.add_argument_group("saved results, in place of an env and policies").add_argument
+    add("--results", nargs="+", metavar="[NAME=]FILE", help="result files, or one CSV of trials")
+    add("--paired", action=BooleanOptionalAction, help="each policy's n-th trial had one start")
+    add("--columns", nargs="+", metavar="COLUMN=HEADING", help="CSV headings, as in policy=Model")
+    add("--reference-scores", metavar="JSON", help='what counts as 0 and 1: {"walk": [0, 1000]}')
     _add_scoring(parser)
-    parser.add_argument("--variations", nargs="+", metavar="FACTOR", help="factors, groups or all")
-    parser.add_argument("--keep-variations", nargs="*", metavar="FACTOR")
-    parser.add_argument("--early-stop", action="store_true")
-    parser.add_argument("--training-data", nargs="+", metavar="DATASET", help="warn of leaks")
-    parser.add_argument("--out", help="a folder for the report")
-    parser.add_argument("--fail-if-worse", action="store_true", help="exit with 1 if a variant is")
     inputs.add_world_arguments(parser)
 
 
@@ -71,30 +73,31 @@ def _with_one_policy(
     parser: ArgumentParser, image: str = "none", env: str = suites.ENV_HELP
 ) -> ArgumentParser:
     parser.add_argument("env", help=env)
-    parser.add_argument("--policy", default="random", help=f"{inputs.POLICY_HELP}; default: random")
-    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument("--policy", default="random", help=inputs.POLICY_HELP)
+    parser.add_argument("--seed", type=int, default=0, help=_SEED_HELP)
     inputs.add_world_arguments(parser, image)
     return parser
 
 
 def _add_scoring(parser: ArgumentParser) -> None:
-    parser.add_argument("--episodes", type=int, default=100, help="default: 100")
-    parser.add_argument("--success", metavar="KEY", help="default: the env's own")
-    parser.add_argument("--success-at", default="any", choices=["any", "last"])
-    parser.add_argument("--stop-on-success", action="store_true")
-    parser.add_argument("--metric", help=_METRIC_HELP)
-    parser.add_argument("--lower-is-better", action="store_true", help="of --metric, as for a cost")
-    parser.add_argument("--reduce", help="of --metric's steps: any, sum, mean, min, max or last")
-    parser.add_argument("--metrics", nargs="+", default=(), metavar="METRIC", help="others to show")
     _add_on_error(parser)
-    parser.add_argument("--same-policy", action="store_true", help="resume without a rerun")
-    parser.add_argument("--tasks", metavar="FILE", help="dataset starts in place of episodes")
-    parser.add_argument("--dataset", help="the tasks' dataset, if their file does not name it")
-    parser.add_argument("--budget", type=int, help="steps for a task; default: twice its offset")
+    add = parser.add_argument_group("episodes and scores").add_argument
+    add("--episodes", type=int, default=100, help="how many to run for a policy")
+    add("--success", metavar="KEY", help="the info key that means success; by default the env's")
+    add("--success-at", default="any", choices=["any", "last"], help="the step at which it counts")
+    add("--stop-on-success", action="store_true", help="end an episode at its first success")
+    add("--metric", help=_METRIC_HELP)
+    add("--lower-is-better", action="store_true", help="--metric is a cost")
+    add("--reduce", help="make --metric's steps one number: any, sum, mean, min, max or last")
+    add("--metrics", nargs="+", default=(), metavar="METRIC", help="other metrics to show")
+    add("--same-policy", action="store_true", help="carry on without testing that it is the same")
+    add("--tasks", metavar="FILE", help="a JSON file of starts in a dataset, in place of seeds")
+    add("--dataset", help="the tasks' dataset, if their file does not name it")
+    add("--budget", type=int, help="the most steps for a task; by default twice its goal's offset")
 
 
 def _add_on_error(parser: ArgumentParser) -> None:
-    what = "continue: go on past an episode whose env fails"
+    what = "stop at an episode whose env fails, or go on past it"
     parser.add_argument("--on-error", default="raise", choices=["raise", "continue"], help=what)
 
 
@@ -247,7 +250,7 @@ def video(arguments: Namespace) -> Answer:
 
 
 def compare(arguments: Namespace) -> Answer:
-    """Compare policies, or saved results, with the first."""
+    """Say whether each policy, or each saved result, is better or worse than the first."""
     shared = inputs.picked(arguments, "out", "training_data")
     shared["metric"] = _metric(arguments)
     if bool(arguments.results) == bool(arguments.env) or (arguments.env and not arguments.policies):

@@ -16,34 +16,25 @@ from stable_world.engine.envs.limits import DEFAULT_LIMIT
 from stable_world.errors import UsageError, unknown_name
 
 POLICY_HELP = "random, expert, expert:NOISE, lerobot:FOLDER, ws://HOST:PORT or module:factory"
+ENV_ARGS_HELP = "the env's arguments, as JSON or a JSON file"
+DATASET_HELP = "a dataset's name, path or URL, or a folder or glob of shards"
+REPORT_HELP = "a folder for the report, as HTML, Markdown and JSON"
 
 
 def add_world_arguments(parser: argparse.ArgumentParser, image: str = "none") -> None:
-    group = parser.add_argument_group("the world")
-    group.add_argument("--num-envs", type=int, default=8, metavar="N", help="default: 8")
-    group.add_argument(
-        "--image", default=image, metavar="HxW", help=f"or one side; default: {image}"
-    )
-    group.add_argument("--video-size", metavar="HxW", help="of videos only; default: --image")
-    group.add_argument(
-        "--max-steps",
-        type=step_limit,
-        default=DEFAULT_LIMIT,
-        metavar="N",
-        help=f"or none for the env's own limit; default: {DEFAULT_LIMIT}",
-    )
-    group.add_argument("--history", type=int, default=1, metavar="N", help="frames a policy sees")
-    group.add_argument("--workers", type=int, default=0, metavar="N", help="default: 0")
-    group.add_argument(
-        "--env-workers",
-        type=int,
-        metavar="N",
-        help="processes that step the envs for one policy; default: 0",
-    )
-    group.add_argument("--gpus", type=int, nargs="+", metavar="N", help="to spread workers over")
-    group.add_argument("--backend", default="process", choices=["process", "ray"])
-    group.add_argument("--env-args", metavar="JSON", help="the env's arguments, or their file")
-    group.add_argument("--options", metavar="JSON", help="reset options, or their file")
+    add = parser.add_argument_group("the envs, and where they run").add_argument
+    add("--num-envs", type=int, default=8, metavar="N", help="how many envs run side by side")
+    add("--image", default=image, metavar="HxW", help="the size of frames: 48x64, 64 or none")
+    add("--video-size", metavar="HxW", help="another size for the frames of videos")
+    limit = "cut an episode off after N steps; none keeps the env's own limit"
+    add("--max-steps", type=step_limit, default=DEFAULT_LIMIT, metavar="N", help=limit)
+    add("--history", type=int, default=1, metavar="N", help="how many steps a policy sees")
+    add("--workers", type=int, default=0, metavar="N", help="processes that each run the policy")
+    add("--env-workers", type=int, metavar="N", help="processes that step envs for one policy")
+    add("--gpus", type=int, nargs="+", metavar="N", help="the GPUs to spread the workers over")
+    add("--backend", default="process", choices=["process", "ray"], help="what runs the workers")
+    add("--env-args", metavar="JSON", help=ENV_ARGS_HELP)
+    add("--options", metavar="JSON", help="the options of each reset, as JSON or a JSON file")
 
 
 def world_of(env: str, arguments: argparse.Namespace) -> "sw.World":

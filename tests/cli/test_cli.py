@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import stable_world as sw
-from stable_world.cli.main import main
+from stable_world.cli.main import build_parser, main
 from tests.toys import assert_same_data, columns, frames_of, record, run_script
 
 ROOMS = "sw/TwoRoom-v0"
@@ -52,6 +52,19 @@ def cli(capfd, tmp_path, monkeypatch):
         return json.loads(output) if code < 2 else output
 
     return cli
+
+
+def test_every_argument_is_explained_with_its_default():
+    parsers, texts = [build_parser()], {}
+    for parser in parsers:
+        texts[parser.prog] = " ".join(parser.format_help().split())
+        for action in parser._actions:
+            is_command = isinstance(action.choices, dict)
+            parsers += action.choices.values() if is_command else []
+            assert is_command or action.help, (parser.prog, action.dest)
+    assert "how many to record (default: 10)" in texts["stable-world record"]
+    assert "(default: 0 20 40 60 80)" in texts["stable-world pipeline-check"]
+    assert not [name for name, text in texts.items() if "None" in text or "False" in text]
 
 
 def test_help_loads_nothing_heavy(tmp_path):
