@@ -48,11 +48,27 @@ def export_lerobot(
     features: Mapping[str, str] | None = None,
     verbose: int = 1,
 ) -> Path:
-    """Write a dataset, or a split of one, to a new folder, which appears whole or not at all.
+    """Write a dataset for LeRobot, in a new folder that appears whole or not at all.
 
-    Frames are lossless PNG unless ``video``. ``features`` maps more columns, or the usual ones, to
-    LeRobot's names. ``task`` is the instruction: by default the ``task`` column, or the env's id.
-    ``fps`` is by default that of an imported dataset, whose robot and joint names are kept too.
+    LeRobot pairs each observation with an action, so an episode's last observation is left out.
+
+    Args:
+        dataset: A dataset's name or path, or an open dataset or a split of one.
+        folder: Where to write. It must not exist.
+        fps: Steps a second. If it is left out, an imported dataset keeps its own rate.
+        task: The instruction. By default the ``task`` column, or else the env's id.
+        video: Store frames as AV1 video, which is lossy, in place of PNG.
+        features: LeRobot's name for each further column to export, such as
+            ``{"force": "observation.force"}``. It may also rename the usual ones.
+        verbose: 0 prints neither the progress nor the columns that are left out.
+
+    Returns:
+        The folder's path.
+
+    Raises:
+        DatasetError: The folder exists, or an episode has no action.
+        UsageError: No column is the action, or one is neither numbers nor RGB frames.
+        MissingDependencyError: The ``lerobot`` extra is not installed.
     """
     module = import_extra("lerobot.datasets.lerobot_dataset", "lerobot")
     reader, episodes = open_dataset(dataset)

@@ -49,11 +49,24 @@ _HANDED_ON = (
 def export_minari(
     dataset: Any, dataset_id: str, *, env: str | EnvSpec | gym.Env | None = None, verbose: int = 1
 ) -> Path:
-    """Write a dataset, or a split of one, to Minari's folder under an id such as "rooms-v0".
+    """Write a dataset to Minari's folder, where it appears whole or not at all.
 
-    Columns besides the observation, action, reward and ends become infos. ``env`` is an id or a
-    spec for Minari's ``recover_environment``. A built-in env is filled in by itself, and so is that
-    of a dataset that came from Minari, with its reference scores.
+    Columns besides the observation, the action, the reward and the end flags become infos.
+
+    Args:
+        dataset: A dataset's name or path, or an open dataset or a split of one.
+        dataset_id: The new Minari id, such as "lab/rooms-v0".
+        env: An env, its id or its spec, for Minari's ``recover_environment``. It is not needed for
+            a built-in env, or for data that came from Minari.
+        verbose: 0 shows no progress.
+
+    Returns:
+        The new dataset's folder.
+
+    Raises:
+        UsageError: ``dataset_id`` is no Minari id.
+        DatasetError: The id is taken, or the dataset lacks an observation or an action.
+        MissingDependencyError: The ``minari`` extra is not installed.
     """
     minari = import_extra("minari", "minari")
     reader, episodes = open_dataset(dataset)

@@ -26,7 +26,13 @@ FeedForwardPolicy = feed_forward.FeedForwardPolicy
 
 @dataclass(frozen=True, init=False)
 class PlanConfig(our_solver.PlanConfig):
-    """Ours, with that library's order of arguments. ``history_max_len`` changes no plan."""
+    """``sw.solver.PlanConfig``, with stable-worldmodel's order of arguments.
+
+    Args:
+        horizon, receding_horizon, history_len, action_block, warm_start: As for
+            ``sw.solver.PlanConfig``.
+        history_max_len: Accepted and kept, but it changes no plan.
+    """
 
     history_max_len: int | None = None
 
@@ -44,9 +50,14 @@ class PlanConfig(our_solver.PlanConfig):
 
 
 class WorldModelPolicy(world_model.WorldModelPolicy):
-    """Ours, with that library's history: only ``history_keys`` have one, and it grows from a frame.
+    """``sw.policy.WorldModelPolicy``, with stable-worldmodel's kind of history.
 
-    A solver of that library starts each wave from its own seed, as it starts a run there.
+    The history starts as one frame and grows with the episode. A solver of that library starts
+    each wave of episodes from its own seed, as it starts a run there.
+
+    Args:
+        solver, config, process, transform, attributes: As for ``sw.policy.WorldModelPolicy``.
+        history_keys: The infos that have a history. The solver gets only the latest of the others.
     """
 
     def __init__(
@@ -66,6 +77,10 @@ class WorldModelPolicy(world_model.WorldModelPolicy):
         return 1
 
     def reset(self, seeds: Sequence[int]) -> None:
+        """Forget all plans, and seed a solver of stable-worldmodel again.
+
+        :meta private:
+        """
         super().reset(seeds)
         if self._solver_seed is not None:
             worldmodel.reseed_solver(self.solver, self._solver_seed)

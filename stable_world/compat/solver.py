@@ -24,15 +24,26 @@ class _TakesCost:
 
     @property
     def cost(self) -> CostModel:
+        """The model that scores candidate actions."""
         return self.model
 
 
 class CEMSolver(_TakesCost, solver.CEMSolver):
-    """``sw.solver.CEMSolver``. Its noise follows each episode's seed."""
+    """``sw.solver.CEMSolver``, with ``cost`` for its model. Its noise follows each episode's seed.
+
+    Args:
+        cost: The model that scores candidate actions.
+        arguments, keywords: As for ``sw.solver.CEMSolver``. Any ``callbacks`` are refused.
+    """
 
 
 class MPPISolver(_TakesCost, solver.MPPISolver):
-    """``sw.solver.MPPISolver``. Its noise follows each episode's seed."""
+    """``sw.solver.MPPISolver``, with ``cost`` for its model. Its noise follows each episode's seed.
+
+    Args:
+        cost: The model that scores candidate actions.
+        arguments, keywords: As for ``sw.solver.MPPISolver``. Any ``callbacks`` are refused.
+    """
 
 
 def __getattr__(name: str) -> object:

@@ -37,9 +37,21 @@ class Writer(Protocol):
 
 
 class World(world.World):
-    """Our ``World``, with that library's order of arguments, ``collect`` and ``evaluate``.
+    """``sw.World``, with stable-worldmodel's order of arguments, ``collect`` and ``evaluate``.
 
-    It also takes ``verbose``, ``workers``, ``env_workers``, ``backend`` and ``worker_timeout``.
+    Args:
+        env_name: A Gymnasium id.
+        num_envs: How many envs run side by side.
+        image_shape: The ``(height, width)`` of frames. It is needed unless ``add_pixels`` is false.
+        max_episode_steps, goal_conditioned, pre_wrappers, extra_wrappers: As for ``sw.World``.
+        image_transform, goal_transform: As for ``sw.World``.
+        image_resample: Pillow's filter for resizing, by name or number. By default "bilinear".
+        add_pixels: Whether to render frames.
+        kwargs: ``verbose``, ``workers``, ``env_workers``, ``backend`` and ``worker_timeout`` are as
+            for ``sw.World``. Any other goes to the env.
+
+    Raises:
+        UsageError: Frames are asked for without an ``image_shape``.
     """
 
     def __init__(
@@ -88,10 +100,22 @@ class World(world.World):
         writer: Writer | None = None,
         progress: bool = True,
     ) -> None:
-        """Add episodes to the file at ``path``, or hand them to ``writer``.
+        """Record episodes, and add them to a file or hand them to a writer.
 
-        The file is always HDF5, so ``data.lance`` becomes ``data.h5``, which ``load_dataset``
-        finds by either name. After a kill, the same call carries on.
+        After a kill, the same call with a ``path`` carries on.
+
+        Args:
+            path: The dataset to add to. It is always HDF5, so ``data.lance`` becomes ``data.h5``,
+                which ``load_dataset`` finds by either name.
+            episodes: How many to add.
+            seed: The first episode's seed. By default one is drawn.
+            options: The options of each reset.
+            format: Any but "hdf5" only gives a warning.
+            writer: One of stable-worldmodel's writers, in place of ``path``.
+            progress: Whether to show progress.
+
+        Raises:
+            UsageError: Both or neither of ``path`` and ``writer`` are given.
         """
         if (path is None) == (writer is None):
             raise UsageError("collect needs either a path or a writer.")
@@ -119,10 +143,24 @@ class World(world.World):
         eval_budget: int | None = None,
         callables: Sequence[Mapping[str, Any]] | None = None,
     ) -> EvalResult:
-        """Score the policy on seeded episodes, or on starts from ``dataset``, by termination.
+        """Score the policy on seeded episodes or on starts from a dataset. Termination is success.
 
-        A start's goal is row ``start + goal_offset``. Every episode runs to its end, so
-        ``reset_mode`` changes nothing.
+        Args:
+            episodes: How many seeded episodes to run, if there is no ``dataset``.
+            seed, options: As for ``sw.World.evaluate``.
+            video: A folder for a video of each episode.
+            reset_mode: "auto" or "wait". Neither changes anything: every episode runs to its end.
+            dataset: The dataset that has the starts and goals.
+            episodes_idx, start_steps: Each start's episode, and its row in that episode.
+            goal_offset: A start's goal is this many rows later.
+            eval_budget: The most steps for each start.
+            callables: As for ``sw.World.evaluate_from_dataset``.
+
+        Returns:
+            The result, which also has stable-worldmodel's keys, such as ``success_rate``.
+
+        Raises:
+            UsageError: There is neither ``episodes`` nor a dataset with all that its starts need.
         """
         if reset_mode not in (None, "auto", "wait"):
             raise unknown_name("reset_mode", reset_mode, ["auto", "wait"])

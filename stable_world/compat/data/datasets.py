@@ -25,11 +25,28 @@ class _ClipIndices:
 
 
 class GoalDataset(_ClipIndices, data.GoalDataset):
-    """``sw.data.GoalDataset``, which has that library's arguments."""
+    """``sw.data.GoalDataset``, which has stable-worldmodel's arguments.
+
+    Args:
+        dataset, goal_probabilities, gamma, current_goal_offset, goal_keys, seed: As for
+            ``sw.data.GoalDataset``.
+    """
 
 
 class HDF5Dataset(_ClipIndices, data.HDF5Dataset):
-    """Ours, found by ``path``, or by ``name`` in ``<cache_dir>/datasets``."""
+    """``sw.data.HDF5Dataset``, found as stable-worldmodel finds it.
+
+    Args:
+        name: A name in ``<cache_dir>/datasets``.
+        frameskip, num_steps, transform, keys_to_load, keys_to_cache, keys_to_merge: As for
+            ``sw.data.HDF5Dataset``.
+        cache_dir: By default ``get_cache_dir()``.
+        path: A path or a URL, in place of ``name``.
+        ours: The other keywords of ``sw.data.HDF5Dataset``.
+
+    Raises:
+        UsageError: There is neither a name nor a path.
+    """
 
     episode_column_names: Sequence[str] = ()
 
@@ -64,24 +81,47 @@ class HDF5Dataset(_ClipIndices, data.HDF5Dataset):
 
 
 class ConcatDataset(data.Mix):
-    """The episodes of several datasets, one after the other."""
+    """The episodes of several datasets, one after the other.
+
+    Args:
+        datasets, weights: As for ``sw.data.Mix``.
+    """
 
     datasets: list[data.HDF5Dataset]  # type: ignore[assignment]
 
     @property
     def column_names(self) -> list[str]:
+        """The columns that any of the datasets loads."""
         return list(dict.fromkeys(name for each in self.datasets for name in each.column_names))
 
     @property
     def lengths(self) -> np.ndarray:
+        """The number of rows in each episode."""
         return np.concatenate([each.lengths for each in self.datasets])
 
     def get_col_data(self, col: str) -> np.ndarray:
+        """Read a whole column.
+
+        Args:
+            col: Its name.
+
+        Returns:
+            An array with one entry for each row.
+        """
         return np.concatenate([each.get_col_data(col) for each in self.datasets])
 
     def load_chunk(
         self, episodes_idx: Iterable[int], start: Iterable[int], end: Iterable[int]
     ) -> list[Row]:
+        """Read stretches of episodes.
+
+        Args:
+            episodes_idx: Each stretch's episode, counted through all the datasets.
+            start, end: Its first row in that episode, and the row after its last.
+
+        Returns:
+            For each stretch, its values by column.
+        """
         homes = [(each, n) for each in self.datasets for n in range(len(each.lengths))]
         return [
             homes[episode][0].load_chunk([homes[episode][1]], [first], [stop])[0]
@@ -92,7 +132,12 @@ class ConcatDataset(data.Mix):
 class MergeDataset(torch.utils.data.Dataset[Row]):
     """The columns of several datasets of the same episodes, side by side.
 
-    ``keys_from_dataset`` lists what to take from each. By default, what no earlier one has.
+    Args:
+        datasets: Datasets with the same number of clips.
+        keys_from_dataset: The columns to take from each. By default, those that no earlier one has.
+
+    Raises:
+        UsageError: The datasets differ in length.
     """
 
     def __init__(
@@ -111,6 +156,7 @@ class MergeDataset(torch.utils.data.Dataset[Row]):
 
     @property
     def column_names(self) -> list[str]:
+        """The columns that a sample has."""
         return list(self._homes)
 
     def __len__(self) -> int:
@@ -122,15 +168,40 @@ class MergeDataset(torch.utils.data.Dataset[Row]):
     def load_chunk(
         self, episodes_idx: Sequence[int], start: Sequence[int], end: Sequence[int]
     ) -> list[Row]:
+        """Read stretches of episodes.
+
+        Args:
+            episodes_idx: Each stretch's episode.
+            start, end: Its first row in that episode, and the row after its last.
+
+        Returns:
+            For each stretch, its values by column.
+        """
         chunks = [each.load_chunk(episodes_idx, start, end) for each in self.datasets]
         return [self._joined(parts) for parts in zip(*chunks, strict=True)]
 
     def get_col_data(self, col: str) -> np.ndarray:
+        """Read a whole column.
+
+        Args:
+            col: Its name.
+
+        Returns:
+            An array with one entry for each row.
+        """
         if col not in self._homes:
             raise unknown_name("column", col, self._homes)
         return self.datasets[self._homes[col]].get_col_data(col)
 
     def get_row_data(self, row_idx: int | Sequence[int]) -> Row:
+        """Read single rows.
+
+        Args:
+            row_idx: A row's number in the file, or several.
+
+        Returns:
+            Their values by column.
+        """
         return self._joined([each.get_row_data(row_idx) for each in self.datasets])
 
     def _joined(self, parts: Sequence[Row]) -> Row:

@@ -14,10 +14,19 @@ from stable_world.errors import NotFoundError, UsageError
 def load_dataset(
     name: PathLike, cache_dir: PathLike | None = None, format: str | None = None, **kwargs: Any
 ) -> HDF5Dataset:
-    """Open a dataset at an absolute path, at a URL, or in ``<cache_dir>/datasets``.
+    """Open a dataset for training. A Lance table is imported once, to an HDF5 file beside it.
 
-    A Lance table is imported once, to an HDF5 file beside it. The format is told from the content.
-    ``kwargs`` are those of ``HDF5Dataset``.
+    Args:
+        name: An absolute path, a URL, or a name in ``<cache_dir>/datasets``.
+        cache_dir: By default ``get_cache_dir()``.
+        format: Ignored, since the content tells.
+        kwargs: As for ``HDF5Dataset``.
+
+    Returns:
+        The dataset.
+
+    Raises:
+        NotFoundError: There is no such dataset. Nothing is downloaded.
     """
     return HDF5Dataset(path=name if "://" in str(name) else _find(name, cache_dir), **kwargs)
 
@@ -32,7 +41,13 @@ def convert(
     progress: bool = True,
     mode: str = "error",
 ) -> None:
-    """Copy a dataset to an HDF5 file at ``dest``."""
+    """Copy a dataset to an HDF5 file.
+
+    Args:
+        source: An absolute path, or a name in ``<cache_dir>/datasets``.
+        source_format: Ignored, since the content tells.
+        dest, dest_format, cache_dir, progress, mode: As for ``merge``.
+    """
     merge(
         [source], dest, dest_format=dest_format, mode=mode, cache_dir=cache_dir, progress=progress
     )
@@ -48,7 +63,21 @@ def merge(
     cache_dir: PathLike | None = None,
     progress: bool = True,
 ) -> None:
-    """Copy the episodes of several datasets to one HDF5 file. ``mode`` may be "overwrite"."""
+    """Copy the episodes of several datasets to one HDF5 file.
+
+    Args:
+        sources: Absolute paths, or names in ``<cache_dir>/datasets``.
+        dest: The new file's path. ``data.lance`` becomes ``data.h5``.
+        dest_format: Any but "hdf5" only gives a warning.
+        source_formats: Ignored, since the content tells.
+        mode: "error" refuses a ``dest`` that exists, and "overwrite" replaces it.
+        cache_dir: By default ``get_cache_dir()``.
+        progress: Whether to show progress.
+
+    Raises:
+        UsageError: ``mode`` is another, such as "append".
+        NotFoundError: A source is missing.
+    """
     if mode not in ("error", "overwrite"):
         raise UsageError(
             f"mode is 'error' or 'overwrite', not {mode!r}. To add to a dataset, make it the first "

@@ -18,15 +18,50 @@ class IdentityScaler:
     """Leaves values as they are."""
 
     def fit(self, X: ArrayLike) -> Self:
+        """Learn the statistics of each dimension.
+
+        Args:
+            X: Values of shape ``(..., size)``. Rows with a NaN are left out.
+
+        Returns:
+            This scaler.
+        """
         return self
 
     def transform(self, X: Values) -> Values:
+        """Scale values.
+
+        Args:
+            X: An array or a tensor of shape ``(..., size)``.
+
+        Returns:
+            The scaled values, as the same kind of object.
+
+        Raises:
+            UsageError: The scaler needs statistics, and has none yet.
+        """
         return X
 
     def inverse_transform(self, X: Values) -> Values:
+        """Undo ``transform``.
+
+        Args:
+            X: An array or a tensor of scaled values, of shape ``(..., size)``.
+
+        Returns:
+            The values in their own units.
+        """
         return X
 
     def fit_transform(self, X: Values) -> Values:
+        """``fit``, and then ``transform``.
+
+        Args:
+            X: An array or a tensor of shape ``(..., size)``.
+
+        Returns:
+            The scaled values.
+        """
         return self.fit(X).transform(X)
 
     def __call__(self, X: Values) -> Values:
@@ -41,7 +76,12 @@ class _FittedScaler(IdentityScaler):
 
 @dataclass(eq=False)
 class ZScoreScaler(_FittedScaler):
-    """Each dimension less its mean, over its deviation or ``eps``. Rows with NaN are not fitted."""
+    """Subtracts each dimension's mean, and divides by its standard deviation.
+
+    Attributes:
+        mean, std: The statistics, each of shape ``(1, size)``. ``fit`` sets them.
+        eps: The least deviation to divide by.
+    """
 
     mean: ArrayLike | None = None
     std: ArrayLike | None = None
@@ -61,7 +101,13 @@ class ZScoreScaler(_FittedScaler):
 
 @dataclass(eq=False)
 class PercentileScaler(_FittedScaler):
-    """Maps each dimension's ``low`` and ``high`` percentile to -1 and 1, and clips the rest."""
+    """Maps each dimension's ``low`` and ``high`` percentile to -1 and 1, and clips the rest.
+
+    Attributes:
+        low, high: The percentiles, from 0 to 100.
+        q_low, q_high: The values at them, each of shape ``(size,)``. ``fit`` sets them.
+        eps: The least range to divide by.
+    """
 
     low: float = 1.0
     high: float = 99.0
@@ -98,7 +144,18 @@ class _ColumnTransform:
 
 
 def get_scaler(method: str = "zscore", **kwargs: float) -> IdentityScaler:
-    """A new scaler: "zscore", "percentile" or "none"."""
+    """Make a scaler by name.
+
+    Args:
+        method: "zscore", "percentile" or "none".
+        kwargs: That scaler's arguments.
+
+    Returns:
+        A scaler that is not fitted yet.
+
+    Raises:
+        UsageError: There is no such method.
+    """
     kinds = {"zscore": ZScoreScaler, "percentile": PercentileScaler, "none": IdentityScaler}
     if method not in kinds:
         raise unknown_name("scaler", method, kinds)
@@ -108,7 +165,17 @@ def get_scaler(method: str = "zscore", **kwargs: float) -> IdentityScaler:
 def column_normalizer(
     dataset: _HasColumns, source: str, target: str, method: str = "zscore"
 ) -> _ColumnTransform:
-    """A dataset's ``transform`` that scales the column ``source``, and stores it as ``target``."""
+    """Fit a scaler to a column, for use as a dataset's ``transform``.
+
+    Args:
+        dataset: The dataset to fit to.
+        source: The column to scale.
+        target: The key under which a sample gets the scaled values. It may be ``source``.
+        method: As for ``get_scaler``.
+
+    Returns:
+        A function that changes a sample in place, and returns it.
+    """
     scaler = get_scaler(method)
     if method != "none":
         scaler.fit(dataset.get_col_data(source))

@@ -12,7 +12,15 @@ _HDF5 = (".h5", ".hdf5")
 
 
 def get_cache_dir(override_root: PathLike | None = None, sub_folder: str | None = None) -> Path:
-    """``override_root``, ``$STABLEWM_HOME`` or ``~/.stable_worldmodel``, made if need be."""
+    """The folder for datasets and models, which is made if need be.
+
+    Args:
+        override_root: A folder in place of ``$STABLEWM_HOME``, or else ``~/.stable_worldmodel``.
+        sub_folder: A folder within it, such as "datasets".
+
+    Returns:
+        Its path.
+    """
     folder = Path(override_root or paths.get_cache_dir()).expanduser() / (sub_folder or "")
     folder.mkdir(parents=True, exist_ok=True)
     return folder
