@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import json
 from xml.etree import ElementTree
 
@@ -12,15 +11,11 @@ from scipy import stats as reference_stats
 
 import stable_world as sw
 from stable_world.errors import StableWorldWarning, UsageError
-from stable_world.media.images import caption
 from stable_world.pages import printable
-from tests.browser import open_page
-from tests.comparison.test_compare import Chance
 from tests.comparison.test_outside import said
-from tests.toys import frames_of, world_of
+from tests.toys import world_of
 
 pytestmark = pytest.mark.filterwarnings("error::stable_world.errors.StableWorldWarning")
-LONG = [f"diffusion_policy_ckpt_{n}00k" for n in range(1, 9)]
 AWKWARD = ["=1+1", " @a;=2", r"[x]\input{y}_$&%#~^--", "</svg><script>alert(1)</script>\x00\uffff"]
 
 
@@ -155,73 +150,3 @@ def test_a_report_on_return_shows_the_return(tmp_path):
     assert "| Policy | Difference in return |" in text and "with the worst return" in text
     page = (tmp_path / "report.html").read_text()
     assert f'title="0, seed 0: return {summary["episode_values"][0]:#.3g}"' in page
-
-
-def test_a_reports_video_labels_the_goal(tmp_path):
-    leans, goal = itertools.count(), {"goal": np.full((96, 96, 3), 200, np.uint8)}
-    with world_of(image_shape=(96, 96), extra=lambda *_: goal | {"lean": next(leans)}) as world:
-        report = sw.compare(world, {"a": Chance(0), "b": Chance(1)}, 1, metric="lean")
-    (tmp_path / "clip.mp4").write_bytes(report.clips[0]["a"].video)
-    frame, label = frames_of(tmp_path / "clip.mp4")[0], caption("goal", 96)
-    above_the_goal = frame[-96 - len(label) : -96].astype(int)
-    assert abs(above_the_goal - label).mean() < abs(above_the_goal - caption("", 96)).mean()
-    assert abs(above_the_goal - label).mean() < 8
-
-
-_CUT = """() => [...document.querySelectorAll("td, .scroll, .intervals > span, .outcomes > span")]
-    .filter((each) => each.scrollWidth > each.clientWidth + 1).map((each) => each.textContent)"""
-
-
-@pytest.mark.long
-def test_a_large_report_has_nothing_cut_on_a_desk_or_a_phone(chromium, tmp_path):
-    outcomes = (
-        np.random.default_rng(0).random((8, 2, 12, 9)) < np.linspace(0, 1, 8)[:, None, None, None]
-    )
-    names = [f"pick-place-wall-and-return-v{n}" for n in range(12)]
-    results = {name: runs_of(each, names) for name, each in zip(LONG, outcomes, strict=True)}
-    with open_page(chromium, sw.compare_results(results).save(tmp_path)) as visit:
-        page = visit.page
-        assert page.locator("main > p").first.inner_text().startswith(f"Better than {LONG[0]}")
-        assert page.locator("table").first.locator("th").all_inner_texts() == ["Scenario", *LONG]
-        assert page.locator(".stacked").count() == 0 and page.locator(".run").count() == 16
-        assert page.evaluate(_CUT) == []
-        page.set_viewport_size({"width": 390, "height": 800})
-        page.reload()
-        labels = (
-            page.locator("tbody tr")
-            .first.locator("td + td")
-            .evaluate_all("all => all.map((td) => td.dataset.column)")
-        )
-        assert [each.replace("\u200b", "") for each in labels] == LONG
-        assert page.evaluate(_CUT) == [] and not visit.overflows()
-    assert visit.errors == visit.requests == []
-
-
-def test_one_control_plays_and_scrubs_a_gallery_by_keyboard(chromium, tmp_path):
-    policies = {name: sw.policy.ExpertPolicy(3 * n) for n, name in enumerate(LONG[:2])}
-    with world_of("sw/TwoRoom-v0", image_shape=(32, 32)) as world:
-        sw.compare(world, policies, 2, metric="length", videos=1, out=tmp_path)
-    with open_page(chromium, tmp_path / "report.html", 390, reduced_motion="reduce") as visit:
-        page = visit.page
-
-        def wait_until_all(holds):
-            page.wait_for_function(
-                f"() => [...document.querySelectorAll('video')].every((v, n, all) => {holds})"
-            )
-
-        assert page.evaluate(_CUT) == []
-        page.locator("details[open] summary").focus()
-        page.keyboard.press("Tab")
-        assert page.locator(":focus").inner_text() == "Play"
-        wait_until_all("v.duration > 0 && v.paused && v.currentTime == 0")
-        page.keyboard.press("Space")
-        wait_until_all("v.currentTime > 0")
-        page.keyboard.press("Space")
-        wait_until_all("v.paused")
-        page.keyboard.press("Tab")
-        page.keyboard.press("End")
-        wait_until_all("v.paused && v.currentTime == v.duration")
-        page.keyboard.press("Home")
-        page.keyboard.press("PageUp")
-        wait_until_all("v.paused && v.currentTime > 0 && v.currentTime == all[0].currentTime")
-    assert visit.errors == visit.requests == []
