@@ -35,6 +35,14 @@ def test_each_scenario_is_scored_as_its_own_world_would_be_up_to_the_envs_limit(
     assert str(loaded) == str(results) and loaded["short"].settings["scenario"]["group"] == "a"
 
 
+def test_results_print_whatever_their_names_and_metrics():
+    suite, policy = walks(), sw.policy.RandomPolicy()
+    results = suite.evaluate(policy, 2)
+    results["\x1b[2Jmore"] = suite.evaluate(policy, 2, metrics="reward")["short"]
+    *_, plain, added = (line for line in str(results).splitlines() if " to " in line)
+    assert plain.endswith("-") and added.startswith(r"\x1b[2Jmore")
+
+
 def test_the_policy_sees_the_instruction_and_datasets_keep_it(cache_home):
     seen = set()
 

@@ -3,7 +3,7 @@
 import json
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, NotRequired, TypedDict, TypeVar
 
@@ -195,7 +195,8 @@ class EvalResult(dict[str, Any]):
         return values
 
     def __str__(self) -> str:
-        return with_warnings(self._summary(), self.warnings)
+        notes = (textwrap.fill(f"Warning: {n}", 100, subsequent_indent="  ") for n in self.warnings)
+        return "\n".join([*self._summary(), *notes])
 
     __repr__ = __str__
 
@@ -269,11 +270,6 @@ class EvalResult(dict[str, Any]):
 
 
 _ENTRIES = [name for name, value in vars(EvalResult).items() if isinstance(value, _Entry)]
-
-
-def with_warnings(lines: Iterable[str], warnings: Iterable[str]) -> str:
-    wrapped = (textwrap.fill(f"Warning: {each}", 100, subsequent_indent="  ") for each in warnings)
-    return "\n".join([*lines, *wrapped])
 
 
 def no_step_limit() -> UsageError:

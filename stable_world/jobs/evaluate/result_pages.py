@@ -7,7 +7,7 @@ import numpy as np
 from stable_world import pages
 from stable_world.jobs.evaluate.result import EvalResult
 
-_KEY = "Below each number is its 95% interval."
+_KEY = "Each rate and mean has its 95% interval."
 
 
 def result_document(result: EvalResult) -> pages.Document:

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypedDict
 
+from stable_world import pages
 from stable_world.core.files import PathLike, check_version, read_json, write_atomically
 from stable_world.core.validation import validated
-from stable_world.jobs.evaluate.result import EvalResult, result_from_json, with_warnings
+from stable_world.jobs.evaluate.result import EvalResult, result_from_json
+from stable_world.jobs.evaluate.result_pages import suite_document
 
 FORMAT = "stable_world.suite_result"
 FORMAT_VERSION = 1
@@ -17,9 +19,6 @@ _NAMES_SHOWN = 5
 
 class SuiteResult(dict[str, EvalResult]):
     """Each scenario's ``EvalResult``, by name. It prints as a table."""
-
-    def __init__(self, results: Mapping[str, EvalResult] | None = None) -> None:
-        super().__init__(results or {})
 
     @property
     def warnings(self) -> list[str]:
@@ -36,28 +35,11 @@ class SuiteResult(dict[str, EvalResult]):
         return write_atomically(path, json.dumps(self.to_json(), ensure_ascii=False) + "\n")
 
     def __str__(self) -> str:
-        names = list(dict.fromkeys(name for each in self.values() for name in each.metrics))
-        rows = [["Scenario", "Episodes", "Success, %", *(f"Mean {name}" for name in names)]]
-        for scenario, result in self.items():
-            rate = "{:.1f} ({:.1f} to {:.1f})".format(result["success_rate"], *result["success_ci"])
-            found = (result.metrics[name] for name in names)
-            means = ["{:.4g} ({:.4g} to {:.4g})".format(n["mean"], *n["ci"]) for n in found]
-            count = str(result["episode_count"])
-            rows.append([scenario, count, rate if result.defines_success else "-", *means])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        lines.append("In brackets are 95% intervals.")
-        if self and all(each.defines_success for each in self.values()):
-            mean = sum(each["success_rate"] for each in self.values()) / len(self)
-            lines.append(f"Success: {mean:.1f}%, as the mean of the scenarios")
-        return with_warnings(lines, self.warnings)
+        return pages.to_text(suite_document(self, self.warnings))
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from stable_world import pages  # Workers show nothing, and need not pay for the import.
-        from stable_world.jobs.evaluate.result_pages import suite_document
-
         return pages.to_notebook(suite_document(self, self.warnings))
 
 
