@@ -14,7 +14,14 @@ from numpy.typing import ArrayLike
 
 from stable_world.errors import UsageError
 
-__all__ = ["holm", "mean_interval", "paired_difference", "rate_interval", "wilson_interval"]
+__all__ = [
+    "PairedDifference",
+    "holm",
+    "mean_interval",
+    "paired_difference",
+    "rate_interval",
+    "wilson_interval",
+]
 ALPHA = 0.05
 Interval = tuple[float, float]
 #: One for each episode. Those that share a label are one cluster.
@@ -24,7 +31,15 @@ _Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
 @dataclass(frozen=True)
 class PairedDifference:
-    """Variant minus reference. The interval is at 95%, and only pairs have the two counts."""
+    """How a variant differs from the reference.
+
+    Attributes:
+        difference: Variant minus reference, in percentage points for rates.
+        interval: The difference's 95% interval, as ``(low, high)``.
+        p_value: The two-sided p-value against no difference.
+        only_reference: The pairs in which the reference did better, or 0 if there are no pairs.
+        only_variant: The pairs in which the variant did better, or 0 if there are no pairs.
+    """
 
     difference: float
     interval: Interval
@@ -33,13 +48,32 @@ class PairedDifference:
     only_variant: int
 
     def scaled(self, factor: float) -> "PairedDifference":
-        """The same in other units."""
+        """The same in other units.
+
+        :meta private:
+        """
         interval = factor * self.interval[0], factor * self.interval[1]
         return replace(self, difference=factor * self.difference, interval=interval)
 
 
 def wilson_interval(successes: float, count: float, confidence: float = 0.95) -> Interval:
-    """Wilson's score interval for a success rate."""
+    """Give Wilson's score interval for a success rate, from counts.
+
+    Args:
+        successes: How many episodes succeeded.
+        count: How many episodes there were.
+        confidence: The interval's level, between 0 and 1.
+
+    Returns:
+        ``(low, high)`` in percent.
+
+    Raises:
+        UsageError: ``count`` is not positive, or ``successes`` is not from 0 to ``count``.
+
+    Example:
+        >>> [round(end, 1) for end in sw.stats.wilson_interval(40, 50)]
+        [67.0, 88.8]
+    """
     if count <= 0 or not 0 <= successes <= count:
         raise UsageError(f"{successes} successes in {count} episodes is not a rate.")
     z = NormalDist().inv_cdf((1 + confidence) / 2)
@@ -50,7 +84,19 @@ def wilson_interval(successes: float, count: float, confidence: float = 0.95) ->
 
 
 def rate_interval(successes: ArrayLike, clusters: Labels = None) -> Interval:
-    """Wilson's interval. Outcomes that share a cluster count for as much as they are worth."""
+    """Give Wilson's 95% interval for a success rate, from each episode's outcome.
+
+    Args:
+        successes: True or false for each episode, of shape ``(episodes,)``.
+        clusters: A label for each episode. Episodes with one label belong together, such as starts
+            from one recorded episode. The more alike they are, the wider the interval.
+
+    Returns:
+        ``(low, high)`` in percent.
+
+    Raises:
+        UsageError: An outcome is neither true nor false, or ``clusters`` has another length.
+    """
     values = _outcomes("successes", successes)
     rate, count = float(values.mean()), float(len(values))
     if clusters is not None:
@@ -64,7 +110,18 @@ def rate_interval(successes: ArrayLike, clusters: Labels = None) -> Interval:
 
 
 def mean_interval(values: ArrayLike, clusters: Labels = None) -> tuple[float, Interval]:
-    """The mean and its t interval, over the clusters' means if there are clusters."""
+    """Give a mean and its 95% t interval.
+
+    Args:
+        values: A number for each episode, of shape ``(episodes,)``.
+        clusters: A label for each episode. Episodes with one label count as one, by their mean.
+
+    Returns:
+        ``(mean, (low, high))``. With a single value or cluster, the interval is infinite.
+
+    Raises:
+        UsageError: ``clusters`` has another length than ``values``.
+    """
     units = cluster_means(np.asarray(values, float), clusters)
     mean = float(units.mean())
     return mean, t_test(mean, _standard_error(units), len(units) - 1)[0]
@@ -152,10 +209,26 @@ def difference_by_start(
 def paired_difference(
     reference: ArrayLike, variant: ArrayLike, *, clusters: Labels = None
 ) -> PairedDifference:
-    """Compare two boolean arrays by the mid-p McNemar test, with Tango's interval.
+    """Compare two policies' successes on the same episodes.
 
-    ``clusters`` labels pairs that belong together, such as starts from one recorded episode. The
-    test is then a t test on each cluster's mean difference.
+    The test is the mid-p McNemar test, and the interval is Tango's.
+
+    Args:
+        reference: True or false for each episode, of shape ``(episodes,)``.
+        variant: The other policy's outcomes of the same episodes, in the same order.
+        clusters: A label for each episode. Episodes with one label belong together, such as starts
+            from one recorded episode. The test is then a t test on each cluster's mean difference.
+
+    Returns:
+        Variant minus reference in percentage points, with its 95% interval and its p-value.
+
+    Raises:
+        UsageError: An outcome is neither true nor false, or the lengths differ.
+
+    Example:
+        >>> found = sw.stats.paired_difference([1, 0, 0, 1, 0, 0, 0, 0], [1] * 8)
+        >>> found.difference, round(found.p_value, 3)
+        (75.0, 0.016)
     """
     gains = _gains(reference, variant)
     lost, won = lost_and_won(gains)
@@ -245,7 +318,15 @@ def anytime_p_values(reference: ArrayLike, variant: ArrayLike) -> np.ndarray:
 
 
 def holm(p_values: ArrayLike) -> np.ndarray:
-    """Holm's adjustment of the p-values along the last axis."""
+    """Correct p-values for the number of tests, by Holm's method.
+
+    Args:
+        p_values: Of shape ``(..., tests)``. The last axis is one family of tests.
+
+    Returns:
+        The corrected p-values, in the same shape and order. If you act on those of at most 0.05,
+        the chance of any false finding in the family is at most 5%.
+    """
     values = np.asarray(p_values, float)
     order = values.argsort(-1)
     scaled = np.take_along_axis(values, order, -1) * np.arange(values.shape[-1], 0, -1)

@@ -67,30 +67,62 @@ def compare(
 ) -> Report:
     """Run each policy on the same episodes, and test each against the first.
 
-    After a kill or an exception, the same call carries on.
+    The first policy is the reference, and the others are variants. Progress is saved, so after a
+    kill or an exception the same call carries on.
 
     Args:
-        world: A World or a Suite. For a Suite, the arguments that a Scenario has too are defaults.
-        policies: For each name a policy or a ``Lazy`` one, or a list with one for each training
-            run. Run r of every method gets the seeds from ``seed + r * episodes`` on.
-        episodes, seed, options, success, success_at, stop_on_success, on_error, same_policy: As
-            for ``World.evaluate``.
+        world: A ``World``, or a ``Suite``. For a suite, the arguments here that a ``Scenario`` has
+            too are defaults for the scenarios that do not give them.
+        policies: Each name's policy, or a ``policy.Lazy`` that loads it. A list of those is one
+            method that was trained several times, with an entry for each training run.
+        episodes: How many episodes each policy runs, in each scenario and each training run.
+        seed: Episode i gets ``seed + i``, and training run r starts at ``seed + r * episodes``. Or
+            a list with one seed for each episode, which all runs share. None draws a seed.
+        options: The env's reset options, or a function from an episode's seed to its options.
         metric: What the verdicts follow: "success", "return", "length", "steps_to_success", an
-            info key or a ``Metric``. By default success, or the return if nobody defined success.
-        metrics: Others to show in the report.
-        tasks: Dataset starts, or their JSON file, in place of seeded episodes.
-        dataset, eval_budget, callables: For ``tasks``, as for ``World.evaluate_from_dataset``. By
-            default the tasks' own dataset, and twice their ``goal_offset_steps``.
-        variations: Factors, groups or "all". The episodes are rerun with each factor varied.
-        keep_variations: Factors that every condition samples. By default the env's own.
-        early_stop: End as soon as every verdict is safe.
-        training_data: Datasets that the policies learned from. An overlap gives a warning.
-        out: A folder for report.html, report.md and report.json.
-        videos: How many episodes on which the policies disagree to film, if there are frames.
+            info key or a ``Metric``. By default success, or the return if neither the env nor
+            ``success`` says what success is.
+        metrics: More metrics to show in the report. They decide nothing.
+        tasks: Starts from a dataset, or their JSON file, in place of seeded episodes.
+        variations: Names of the env's factors or of groups of them, or "all". The episodes are run
+            again with each factor varied. This needs a World and seeded episodes.
+        early_stop: End as soon as every variant is decided. It is set aside, with a warning, unless
+            single policies on one World are judged by success.
+        out: A folder that receives report.html, report.md and report.json.
+        success: "terminated", "truncated", an info key, or a function of one env's info. By default
+            the env's own ``success`` or ``is_success``.
+        success_at: Whether a success counts after "any" step, or only after the "last".
+        stop_on_success: End each episode at its first success.
+        on_error: With "continue", an episode whose env raises counts as a failure.
+        keep_variations: Factors that are sampled in the baseline and under every variation. By
+            default, those that the env samples anyway.
+        dataset: The dataset of ``tasks``, if they do not name it or it has moved.
+        eval_budget: The most steps for a task. By default twice its ``goal_offset_steps``.
+        callables: Methods of the env that set a task's start or goal, as for
+            ``World.evaluate_from_dataset``.
+        training_data: A dataset or several that the policies learned from. If they share seeds or
+            tasks with this comparison, there is a warning.
+        videos: How many of the episodes on which the policies differ most are filmed for the
+            report. This needs an ``image_shape`` or a ``video_shape``.
+        same_policy: Take saved episodes as they are, without rerunning any to check the policy.
         same_scale: Says that the metric means the same in every scenario, so that its mean over
             them gets a verdict without ``reference_scores``.
         reuse: Keep each policy's episodes in ``out``, so that a later call runs only what is new.
-            By default that is done for a Suite, a list of runs or a Lazy.
+            By default that is done for a suite, for a list of runs and for a ``Lazy``.
+
+    Returns:
+        The ``Report``. Print it, or read the verdicts in its ``pairs``.
+
+    Raises:
+        UsageError: An argument cannot be used, or no episode has a value of ``metric``.
+        EnvError: With ``on_error="continue"``, every episode failed, or twenty in a row.
+
+    Example:
+        >>> policies = {"random": sw.policy.RandomPolicy(), "expert": sw.policy.ExpertPolicy()}
+        >>> with sw.World("sw/TwoRoom-v0", num_envs=4, verbose=0) as world:
+        ...     report = sw.compare(world, policies, episodes=8, out="report")
+        >>> report.pairs[0]["variant"], report.pairs[0]["verdict"]
+        ('expert', 'better')
     """
     entrants = _entrants(policies)
     metric = None if metric is None else as_metric(metric)

@@ -39,26 +39,40 @@ def compare_results(
     reference_scores: Mapping[str, tuple[float, float]] | None = None,
     same_scale: bool = False,
 ) -> Report:
-    """Compare results that exist already with the first, wherever they came from.
+    """Compare episodes that have run already, here or anywhere else, with the first policy's.
 
     Args:
-        results: A CSV or TSV table with a row for each trial. Or, for each name: an ``EvalResult``
-            or its file, a list of outcomes or scores, a result of stable-worldmodel, or LeRobot's
-            eval_info.json. A dict of those is a suite, by scenario, and a list of any of them is
-            a method's training runs.
-        metric: As for ``compare``. One that reads infos must be among each result's ``metrics``.
-            For a table it names a column.
-        out, training_data, same_scale: As for ``compare``.
+        results: The path of a CSV or TSV table with a row for each trial, and the columns
+            ``policy`` and ``success`` or ``score``. Or a dict that has for each policy's name one
+            of: an ``EvalResult`` or its file, a list of outcomes or scores, a result of
+            stable-worldmodel, or LeRobot's eval_info.json. A dict of those, by scenario, is a
+            suite, and a list of any of them is a method's training runs.
+        metric: What the verdicts follow, as for ``compare``. One that reads infos must be among
+            each result's ``metrics``. For a table it is the heading of a column of numbers.
+        out: A folder that receives report.html, report.md and report.json.
+        training_data: A dataset or several that the policies learned from. If they share seeds or
+            tasks with the results, there is a warning. Only for results of this library.
         paired: True if each policy's n-th trial had the same start, and False if none did. By
             default, trials are paired by their seeds or their ``episode``, and lists are unpaired.
         columns: The table's own headings, such as ``{"policy": "Model", "success": "Worked"}``.
-        reference_scores: For each scenario, the scores that count as 0 and 1 overall.
+        reference_scores: For each scenario, the ``(low, high)`` values of the metric that count as
+            0 and 1 when the scenarios are averaged.
+        same_scale: Says that the metric means the same in every scenario, so that its mean over
+            them gets a verdict without ``reference_scores``.
+
+    Returns:
+        The ``Report``. Print it, or read the verdicts in its ``pairs``.
 
     Raises:
-        UsageError: For our own results of unlike episodes, and for a trial that cannot be read.
+        UsageError: A trial cannot be read, a policy lacks a scenario, or results of this library
+            are not of the same episodes. For a table, the message names the row.
+        NotFoundError: A file is not there.
 
     Example:
-        >>> report = compare_results({"old": [1, 0, 0, 1, 0], "new": [1, 1, 0, 1, 1]}, paired=True)
+        >>> old, new = [1, 0, 0, 1, 0, 0, 0, 0], [1, 1, 1, 1, 1, 1, 1, 1]
+        >>> (pair,) = sw.compare_results({"old": old, "new": new}, paired=True).pairs
+        >>> pair["verdict"], pair["metric_difference"]
+        ('better', 75.0)
     """
     asked, notes = None if metric is None else as_metric(metric), list[str]()
     given: _Given = {}

@@ -27,35 +27,53 @@ FORMAT_VERSION = 1
 
 @dataclass(repr=False, eq=False)
 class Report(BaseReport):
-    """Prints as a summary, shows as a page in a notebook, and saves as HTML, Markdown and JSON.
+    """What ``compare`` and ``compare_results`` found.
 
-    ``results`` has each policy's ``EvalResult``, the reference first. For a suite it has one for
-    each scenario, by name, and for a method with several training runs a list of those.
+    It prints as a summary, shows as a page in a notebook, and saves as HTML, Markdown and JSON.
+
+    Attributes:
+        results: Each policy's ``EvalResult`` by name, the reference first. For a suite it is a
+            dict of them by scenario, and for a method with several training runs a list of those.
+            Outcomes from elsewhere are held in an internal form: read them in ``to_dict``.
+        conditions: For each varied factor, results in the same form.
+        budget: The most episodes that a run with ``early_stop`` could have taken, or else None.
+        warnings: What could make the numbers mislead.
+        clips: The videos, by episode and then by policy.
+        metric: The ``Metric`` that was asked for. None is success, or else the return.
+        same_scale: Whether the metric was said to mean the same in every scenario.
+        scenario_clips: For a suite, such videos by scenario. They show each method's first run.
     """
 
     results: Methods[EvalResult | Scores]
-    #: The same for each varied factor.
     conditions: Mapping[str, Methods[EvalResult | Scores]] = field(default_factory=dict)
-    #: The most episodes that a run with ``early_stop`` could have taken.
     budget: int | None = None
     warnings: Sequence[str] = ()
     clips: Clips = field(default_factory=dict)
-    #: What the verdicts follow. By default success, or the return if nobody defined success.
     metric: Metric | None = field(default=None, kw_only=True)
-    #: The user's word that the metric means the same in every scenario.
     same_scale: bool = field(default=False, kw_only=True)
-    #: Videos of each method's first run.
     scenario_clips: Mapping[str, Clips] = field(default_factory=dict, kw_only=True)
 
     @cached_property
     def criterion(self) -> Criterion:
+        """:meta private:"""
         return Criterion.choose(self.metric, cells_of(self._scores))
 
     @property
     def pairs(self) -> list[Pair]:
-        """Each variant against the reference, with its `verdict`. For a suite they are overall.
+        """A dict for each variant, set against the reference. For a suite these are overall.
 
-        There are none if the scenarios' scales may differ. Each scenario then has its own.
+        Differences are variant minus reference, in percentage points for a rate. The main keys:
+
+        - ``reference``, ``variant``: the two names.
+        - ``verdict``: "better", "worse" or "undecided".
+        - ``metric``, ``metric_difference``, ``metric_ci``: what decided, the difference in it, and
+          that difference's 95% interval.
+        - ``p_value``, ``p_adjusted``, ``test``: the p-value before and after Holm's correction, and
+          the test's name.
+        - ``episodes_needed`` or ``runs_needed``: if undecided, about how many would settle it.
+
+        The list is empty for a single policy, and where the scenarios' scales may differ. Each
+        scenario's own pairs are in ``to_dict()["scenarios"]``.
         """
         return self._overall["pairs"]
 
@@ -66,7 +84,7 @@ class Report(BaseReport):
         return any(pair["verdict"] == "worse" for each in judged for pair in each["pairs"])
 
     def most_different(self) -> list[str]:
-        """The scenarios' names, first those in which the methods lie furthest apart."""
+        """List the scenarios' names, first those in which the methods lie furthest apart."""
 
         def spread(name: str) -> float:
             section = self._scenarios[name]
@@ -79,26 +97,39 @@ class Report(BaseReport):
         return sorted(self._scenarios, key=spread, reverse=True)
 
     def to_dict(self) -> dict[str, Any]:
+        """Give every finding in plain Python types, as report.json holds it.
+
+        Returns:
+            ``policies`` has each name's means and intervals, and ``pairs`` the verdicts.
+            ``scenarios`` and ``groups`` have their own ``policies`` and ``pairs``, by name.
+            ``robustness`` has the effect of each varied factor, and ``settings`` what was run.
+        """
         findings = copy.deepcopy(self._findings())  # The caller may change it.
         return {"format": "stable_world.comparison", "version": FORMAT_VERSION, **findings}
 
     def to_latex(self) -> str:
-        """The main table, for the package booktabs, and longtable if it has over 30 rows."""
+        """Give the main table as LaTeX. It needs booktabs, and longtable above 30 rows."""
         return exports.latex_table(self._table())
 
     def to_csv(self) -> str:
-        """The main table at full precision, with a line for each of its cells."""
+        """Give the main table as CSV, at full precision, with a line for each of its cells."""
         return exports.csv_table(self._table())
 
     def to_svg(self) -> str:
-        """The forest plot: each difference from the reference, with its interval."""
+        """Give the forest plot as SVG: each difference from the reference, with its interval."""
         return exports.forest_svg(self._table())
 
     def save(self, folder: PathLike) -> Path:
-        """Write report.json, report.md and report.html in ``folder``. Returns the page's path.
+        """Write report.json, report.md and report.html.
 
         Suites, training runs and outside results also get table.tex, table.csv, runs.csv,
         forest.svg and runs.svg.
+
+        Args:
+            folder: It is made if need be. An earlier report in it is replaced.
+
+        Returns:
+            The path of report.html.
         """
         page = super().save(folder)
         if not all(isinstance(each, EvalResult) for each in self.results.values()):
@@ -107,12 +138,17 @@ class Report(BaseReport):
         return page
 
     def document(self) -> Document:
+        """:meta private:"""
         first = next(cells_of(self._cells))
         env = first.settings.get("env", {}).get("id", "") if isinstance(first, EvalResult) else ""
         clips = {ONE_ENV: self.clips, **self.scenario_clips}
         return comparison_document(self._table(), clips, env)
 
     def deliver(self, out: PathLike | None, raised: Sequence[str] = ()) -> "Report":
+        """Save it if asked to, and raise each warning that was not ``raised`` yet.
+
+        :meta private:
+        """
         if out is not None:
             self.save(out)
         for message in self._warnings():

@@ -44,9 +44,17 @@ class _Entry:
 
 
 def load(path: PathLike) -> Suite:
-    """Read a TOML file with a ``[scenarios.NAME]`` table for each scenario, and defaults on top.
+    """Read a suite from a TOML file.
+
+    Args:
+        path: The file. It has a ``[scenarios.NAME]`` table for each scenario, with its ``env`` and
+            other keywords of ``Scenario``. Keys above the first table are defaults.
+
+    Returns:
+        The suite.
 
     Raises:
+        NotFoundError: There is no such file.
         UsageError: The file is no TOML, or has an unknown key or a value of the wrong type.
     """
     source = Path(path).expanduser()

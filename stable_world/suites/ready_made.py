@@ -17,10 +17,13 @@ _BUILT_IN = {
 
 
 def builtin(**defaults: Any) -> Suite:
-    """TwoRoom and PushT in the group "plane", and Reach and PickPlace in the group "arm".
+    """Make the suite of the four built-in envs.
 
     Args:
         defaults: As for ``Suite``, such as ``num_envs`` and ``image_shape``.
+
+    Returns:
+        "TwoRoom" and "PushT" in the group "plane", and "Reach" and "PickPlace" in the group "arm".
     """
     scenarios = {
         name: Scenario(f"sw/{name}-v0", instruction=instruction, group=group)
@@ -30,13 +33,16 @@ def builtin(**defaults: Any) -> Suite:
 
 
 def metaworld(name: str = "MT10", *, one_hot: bool = False, **defaults: Any) -> Suite:
-    """Meta-World's tasks, such as "reach-v3". An episode's seed picks one of its task's 50 goals.
+    """Make a suite of Meta-World's tasks. An episode's seed picks one of its task's 50 goals.
 
     Args:
         name: "MT10" or "MT50".
         one_hot: Append the task's one-hot number to each observation, as multi-task training does.
         defaults: As for ``Suite``. ``env_kwargs`` may hold ``goal_seed``, which draws the goals,
             and the env's own arguments, such as ``camera_name``.
+
+    Returns:
+        A suite with a scenario for each task, named as in Meta-World, such as "reach-v3".
 
     Raises:
         MissingDependencyError: The package metaworld is not installed.

@@ -26,19 +26,27 @@ _OWN = {"instruction", "group", "reference_scores", *_RECIPE}
 
 
 class Scenario:
-    """An env with its settings and episodes. Other arguments are the ``World``'s.
+    """One env of a ``Suite``, with its settings and its episodes.
 
-    The step limit is the env's own, unless ``max_episode_steps`` is given.
+    What it does not give is taken from the suite. The step limit is the env's own, unless
+    ``max_episode_steps`` is given.
 
     Args:
+        env_name: A Gymnasium id, or a function that makes the env.
+        positional: The ``World``'s further positional arguments, from ``num_envs`` on.
         instruction: The text that a policy sees as ``infos["task"]``. An entry of that name from
             the env becomes ``env.task``.
         group: Reports also sum up the scenarios of each group.
-        options, success: As for ``World.evaluate``, as are ``success_at`` and ``stop_on_success``.
-        tasks: Dataset starts, or their JSON file, in place of seeded episodes. ``dataset``,
-            ``eval_budget`` and ``callables`` go with them, as for ``compare``.
-        reference_scores: The (low, high) values of the metric that count as 0 and 1 when scenarios
-            are averaged, such as a random policy's and an expert's.
+        options: The env's reset options, or a function from an episode's seed to its options.
+        success: "terminated", "truncated", an info key, or a function of one env's info.
+        tasks: Starts from a dataset, or their JSON file, in place of seeded episodes.
+        reference_scores: The ``(low, high)`` values of the metric that count as 0 and 1 when
+            scenarios are averaged, such as a random policy's and an expert's.
+        arguments: Any of the ``World``'s keywords, such as ``env_kwargs``. Also ``success_at``,
+            ``stop_on_success``, ``dataset``, ``eval_budget`` and ``callables``, as for ``compare``.
+
+    Raises:
+        UsageError: ``instruction`` or ``group`` is no text, or ``reference_scores`` is no range.
     """
 
     def __init__(
@@ -73,23 +81,28 @@ class Scenario:
         return f"Scenario({self.env_name!r}{given})"
 
     def over(self, defaults: Mapping[str, Any]) -> "Scenario":
+        """:meta private:"""
         merged = {**defaults, **self.arguments}
         if all(isinstance(each.get("env_kwargs"), Mapping) for each in (defaults, self.arguments)):
             merged["env_kwargs"] = {**defaults["env_kwargs"], **self.arguments["env_kwargs"]}
         return Scenario(self.env_name, **merged)
 
     def recipe(self) -> EpisodeRecipe:
-        """It also refuses an unknown env, without making one."""
+        """It also refuses an unknown env, without making one.
+
+        :meta private:
+        """
         if isinstance(self.env_name, str):
             find_spec(self.env_name)
         return EpisodeRecipe(**{k: v for k, v in self.arguments.items() if k in _RECIPE})
 
     def record(self) -> ScenarioRecord:
+        """:meta private:"""
         scores = self.reference_scores
         return {"group": self.group, "reference_scores": list(scores) if scores else None}
 
     def make_world(self) -> World:
-        """A World of this scenario, to look at it or to film it. Close it after use."""
+        """Make a World of this scenario, to look at it or to film it. Close it after use."""
         arguments = {key: value for key, value in self.arguments.items() if key not in _OWN}
         arguments.setdefault("max_episode_steps", None)
         if self.instruction is not None:

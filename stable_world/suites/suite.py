@@ -28,14 +28,24 @@ from stable_world.world import World
 
 
 class Suite(Mapping[str, Scenario]):
-    """Named scenarios. A job makes one scenario's envs at a time, and closes them afterwards.
+    """Named scenarios that are evaluated, compared and recorded together.
+
+    It reads as a dict of ``Scenario`` objects, and ``compare`` takes it in place of a World. A job
+    makes one scenario's envs at a time, and closes them afterwards.
 
     Args:
-        scenarios: For each name a ``Scenario``, or just an env's id or factory.
-        defaults: Arguments of a ``Scenario``, for those that do not give them.
+        scenarios: For each name a ``Scenario``, or just an env's id or a function that makes one.
+        defaults: Keywords of ``Scenario``, such as ``num_envs``, for those that do not give them.
+
+    Raises:
+        UsageError: There is no scenario, or a name is no text.
 
     Example:
-        >>> suite = Suite({"reach": Scenario("sw/Reach-v0", group="arm"), "pole": "CartPole-v1"})
+        >>> doors = sw.Scenario("sw/TwoRoom-v0", options={"variation": ["door"]})
+        >>> suite = sw.Suite({"rooms": "sw/TwoRoom-v0", "doors": doors}, num_envs=2, verbose=0)
+        >>> results = suite.evaluate(sw.policy.ExpertPolicy(), episodes=2)
+        >>> results["doors"]["success_rate"]
+        100.0
     """
 
     def __init__(
@@ -68,7 +78,15 @@ class Suite(Mapping[str, Scenario]):
         return f"Suite({', '.join(map(repr, self))})"
 
     def with_defaults(self, **defaults: Any) -> "Suite":
-        """The same scenarios, with these in place of the suite's own defaults."""
+        """Make a suite of the same scenarios with other defaults.
+
+        Args:
+            defaults: Keywords of ``Scenario``. They replace the suite's defaults of the same name,
+                but not what a scenario gives itself.
+
+        Returns:
+            The new suite. This one is unchanged.
+        """
         return Suite(self._own, **Scenario("", **defaults).over(self._defaults).arguments)
 
     def evaluate(
@@ -88,11 +106,23 @@ class Suite(Mapping[str, Scenario]):
         """Score a policy on each scenario. After a kill, the same call carries on.
 
         Args:
-            episodes, seed, eval_keys, metrics, on_error, same_policy: As for ``World.evaluate``.
-                Each scenario gets the same seeds, but one with tasks runs those.
+            policy: One policy for all scenarios, or a ``policy.Lazy`` that loads one for each.
+            episodes: How many in each scenario. A scenario with ``tasks`` runs those instead.
+            seed: In each scenario, episode i gets ``seed + i``. Or a list with one seed for each
+                episode. None draws a seed.
+            eval_keys: Info keys whose last value in each episode the results keep.
+            metrics: Info keys or ``Metric`` objects to report beside the return and the length.
+            on_error: With "continue", an episode whose env raises counts as a failure.
             checkpoint_path: A folder for the progress. By default it is under the dataset folder.
             video_path: A folder that receives a folder of videos for each scenario.
-            defaults: As for ``with_defaults``, such as ``success_at``.
+            same_policy: Take saved progress as it is, without rerunning any to check the policy.
+            defaults: As for ``with_defaults``, such as ``success_at`` or ``num_envs``.
+
+        Returns:
+            Each scenario's ``EvalResult``, by name.
+
+        Raises:
+            UsageError: An argument or a scenario cannot be used. A note names the scenario.
         """
         suite, measured = self.with_defaults(**defaults), metric_list(metrics)
         recipes, (count, seeds) = suite.recipes(), checked_episodes(episodes, seed)
@@ -154,10 +184,24 @@ class Suite(Mapping[str, Scenario]):
         options: EpisodeOptions = None,
         **arguments: Any,
     ) -> dict[str, Path]:
-        """Record ``episodes`` of each scenario to ``<cache_dir>/<dataset_name>/<scenario>.h5``.
+        """Record each scenario to its own file, ``<cache_dir>/<dataset_name>/<scenario>.h5``.
 
-        An instruction is stored as the column ``task``. Other arguments are those of
-        ``World.record_dataset``. Returns each scenario's file.
+        A scenario's instruction is stored as the column ``task``.
+
+        Args:
+            policy: One policy for all scenarios, or a ``policy.Lazy`` that loads one for each.
+            dataset_name: The name or the path of the folder for the files.
+            episodes: How many to record in each scenario.
+            seed: In each scenario, episode i gets ``seed + i``. Or a list with one for each.
+            cache_dir: Where datasets are kept. By default ``data.get_cache_dir()``.
+            options: The reset options, for the scenarios that have none of their own.
+            arguments: Further keywords of ``World.record_dataset``, such as ``keep``.
+
+        Returns:
+            Each scenario's file, by name.
+
+        Raises:
+            UsageError: A scenario has ``tasks``, or its own ``success`` under ``keep="success"``.
         """
         recipes = self.with_defaults(options=options).recipes()
         if with_tasks := [name for name, recipe in recipes.items() if recipe.tasks is not None]:
@@ -189,13 +233,18 @@ class Suite(Mapping[str, Scenario]):
 
     @property
     def verbose(self) -> int:
+        """:meta private:"""
         return max(each.arguments.get("verbose", 1) for each in self.values())
 
     def label(self, name: str) -> str:
+        """:meta private:"""
         return f"{name} ({list(self).index(name) + 1} of {len(self)})"
 
     def recipes(self) -> dict[str, EpisodeRecipe]:
-        """Refuses a bad scenario before any other has run."""
+        """Refuses a bad scenario before any other has run.
+
+        :meta private:
+        """
         found = {}
         for name, scenario in self.items():
             with noted(f"In the scenario {name!r}."):
@@ -204,6 +253,7 @@ class Suite(Mapping[str, Scenario]):
 
     @contextlib.contextmanager
     def opened(self, name: str) -> Iterator[World]:
+        """:meta private:"""
         with noted(f"In the scenario {name!r}."), self[name].make_world() as world:
             yield world
 

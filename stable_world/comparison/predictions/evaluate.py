@@ -39,22 +39,32 @@ def evaluate_predictions(
     videos: int = 3,
     seed: int = 0,
 ) -> PredictionReport:
-    """Each model's mean squared error at each step ahead, beside repeating the last frame.
+    """Measure each world model's mean squared error at each step ahead, on held-out clips.
+
+    Each model is tested against the first, and against a baseline that repeats the last frame.
 
     Args:
-        models: By name, ``model(clip, actions)``. ``clip`` is a batch of the dataset's clips of
-            ``context`` steps. ``actions``, ``(clips, horizon, frameskip * action size)``, begin at
-            its last frame. The result maps columns to ``(clips, horizon, ...)``, in the clip's
-            units. A torch module, or a method of one, runs on its device and in eval mode.
-        dataset: Episodes that no model was trained on: a name, a path or a split, whose
-            ``transform`` and ``keys_to_load`` apply.
+        models: For each name a function ``model(clip, actions)``. ``clip`` is a dict of columns,
+            each ``(clips, context, ...)``. ``actions`` is ``(clips, horizon, frameskip * action
+            size)``, and begins at the clip's last frame. It returns a dict of predicted columns,
+            each ``(clips, horizon, ...)`` in the clip's units. A torch module, or a method of one,
+            runs on its device and in eval mode.
+        dataset: Episodes that no model was trained on: a name, a path, or an ``HDF5Dataset`` or a
+            split of one, whose ``transform`` and ``keys_to_load`` apply.
+        context: How many steps a model is shown.
+        horizon: How many steps it predicts.
         frameskip: Rows from one step to the next. If not given, a dataset object keeps its own.
-        out: A folder for the report and the videos.
-        clips_per_episode: At most this many, evenly spread. Each episode counts once.
+        out: A folder that receives the report and the videos.
+        clips_per_episode: The most clips from one episode. They are spread evenly over it.
+        batch_size: How many clips a model gets at once.
         videos: How many clips of each predicted image column are filmed, imagined beside real.
-        seed: Of the global generators, which every model finds alike.
+        seed: Seeds the global generators, which every model finds in the same state.
 
-    Raises ``UsageError`` for a prediction of another shape, or one that is not finite.
+    Returns:
+        The ``PredictionReport``.
+
+    Raises:
+        UsageError: A prediction has another shape or is not finite, or no episode is long enough.
     """
     if not isinstance(models, Mapping) or not models or not all(map(callable, models.values())):
         raise UsageError("models must map names to functions, as in {'mine': model.predict}.")

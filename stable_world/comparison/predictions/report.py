@@ -47,10 +47,19 @@ class Film:
 
 @dataclass(repr=False, eq=False)
 class PredictionReport(pages.BaseReport):
-    """Prints as a summary, shows as a page in a notebook, and saves as HTML, Markdown and JSON.
+    """What ``evaluate_predictions`` found.
 
-    ``errors[column][model]`` is ``(episodes, horizon)``: each episode's mean squared error at each
-    step ahead. ``episodes`` are the file's numbers.
+    It prints as a summary, shows as a page in a notebook, and saves as HTML, Markdown and JSON.
+
+    Attributes:
+        errors: ``errors[column][model]`` is ``(episodes, horizon)``: each episode's mean squared
+            error at each step ahead. The baseline is the model "repeat last frame".
+        episodes: The numbers in the dataset's file of the episodes that were scored.
+        clips: How many clips were scored.
+        context: How many steps a model was shown.
+        frameskip: Rows from one step to the next.
+        films: The videos of imagined frames beside real ones.
+        warnings: What was left out, and what could make the errors mislead.
     """
 
     errors: Mapping[str, Mapping[str, np.ndarray]]
@@ -63,7 +72,12 @@ class PredictionReport(pages.BaseReport):
 
     @property
     def pairs(self) -> list[PredictionPair]:
-        """For each column, the models against the first, then each against the baseline."""
+        """For each column, a dict for each model against the first, then against the baseline.
+
+        Its keys are ``column``, ``reference``, ``variant``, ``verdict`` ("better", "worse" or
+        "undecided"), ``metric_difference`` (the variant's error minus the reference's, over the
+        whole horizon), its 95% interval ``metric_ci``, ``p_value`` and ``p_adjusted``.
+        """
         found: list[PredictionPair] = []
         for column, by_model in self.errors.items():
             means = {name: _scored(each).mean(1) for name, each in by_model.items()}
@@ -91,7 +105,14 @@ class PredictionReport(pages.BaseReport):
         }
 
     def save(self, folder: PathLike) -> Path:
-        """Write report.json, .md, .html and videos/ in ``folder``. Returns the page's path."""
+        """Write report.json, report.md, report.html, and the videos under videos/.
+
+        Args:
+            folder: It is made if need be. An earlier report in it is replaced.
+
+        Returns:
+            The path of report.html.
+        """
         page = super().save(folder)
         for film in self.films:
             name = re.sub(r"[^\w.-]", "_", f"episode_{film.episode}_{film.column}.mp4")
@@ -99,6 +120,7 @@ class PredictionReport(pages.BaseReport):
         return page
 
     def document(self) -> pages.Document:
+        """:meta private:"""
         pairs = self.pairs
         blocks: list[pages.Block] = []
         for pair in pairs:

@@ -24,18 +24,27 @@ _FOLDS: dict[str, Callable[[float, float], float]] = {
 
 @dataclass(frozen=True)
 class Metric:
-    """One number for each episode.
+    """One number for each episode, which an evaluation reports and a verdict can follow.
 
     Args:
         name: What results and reports call it.
-        value: An info key, or a function of one env's info that gives a number, at each step. Or
-            "return", "length", "success" or "steps_to_success", for another name or direction.
+        value: What is read at each step: an info key, or a function of one env's info that gives a
+            number. Or "return", "length", "success" or "steps_to_success", to give one of those
+            another name or direction.
         reduce: How the steps' values make the episode's: "any", "last", "sum", "mean", "min" or
             "max". The reset, and steps without a value or with NaN, are left out.
         higher_is_better: False for a cost or a distance.
 
+    Raises:
+        UsageError: ``reduce`` is unknown, or ``name`` is that of another, built-in metric.
+
     Example:
-        >>> closest = Metric("closest", "distance", reduce="min", higher_is_better=False)
+        >>> tilt = sw.Metric("tilt", lambda info: abs(info["observation"][2]), "max", False)
+        >>> with sw.World("CartPole-v1", verbose=0) as world:
+        ...     world.set_policy(sw.policy.RandomPolicy())
+        ...     result = world.evaluate(episodes=3, seed=0, metrics=[tilt])
+        >>> result["metrics"]["tilt"]["values"].shape
+        (3,)
     """
 
     name: str
@@ -55,14 +64,19 @@ class Metric:
 
     @property
     def reads_infos(self) -> bool:
+        """:meta private:"""
         return self.value not in BUILT_IN
 
     @property
     def needs_success(self) -> bool:
+        """:meta private:"""
         return self.value in ("success", "steps_to_success")
 
     def settings(self) -> dict[str, str]:
-        """What decides its values."""
+        """What decides its values.
+
+        :meta private:
+        """
         value = self.value if isinstance(self.value, str) else name_of(self.value)
         return {"value": value, "reduce": self.reduce}
 

@@ -77,11 +77,37 @@ class _Entry(Generic[_Value]):
 
 
 class EvalResult(dict[str, Any]):
-    """A dict of the success rate, its interval and per-episode arrays. It prints as a summary.
+    """What an evaluation found. It is a dict that prints as a summary.
 
-    ``settings`` says what was evaluated. ``seconds_per_action`` is the policy's time for one action
-    of one env, and ``start_digests`` tells which episodes began alike. ``time_spent`` prints
-    where the time of this call went, and which setting would help; a loaded result has None.
+    ``World.evaluate`` and ``load_result`` make one. Besides your ``eval_keys``, it has these keys:
+
+    - ``success_rate``, ``success_ci``: the rate and its 95% interval, in percent.
+    - ``success_rule``, ``episode_count``: what counted as a success, and in how many episodes.
+    - ``episode_successes``, ``episode_returns``, ``episode_lengths``, ``seeds``: arrays of shape
+      ``(episodes,)``.
+    - For tasks, also ``episodes_idx``, ``start_steps``, ``start_methods`` and ``start_errors``:
+      where each began, how the env was put there, and how far from the record it was.
+
+    The attributes from ``metrics`` on are keys too, unless one of ``eval_keys`` has that name.
+
+    Attributes:
+        settings: What was evaluated: the env, the policy, the seed and the success rule.
+        seconds_per_action: The policy's time for one action of one env.
+        start_digests: A text for each episode. Those with equal texts began alike.
+        time_spent: Prints where the time of this call went, and which setting would help. A loaded
+            result has None.
+        metrics: For each metric's name its ``mean``, its 95% interval ``ci``, its ``values`` for
+            each episode, and ``higher_is_better``. "return" and "length" are always there.
+        warnings: What could make these numbers mislead.
+        errors: The ``episode``, ``seed`` and ``error`` of each episode whose env failed.
+        distinct_starts: How many different starts the episodes had.
+        cut_off: How many episodes the World's step limit ended before the env's own would have.
+        steps_to_success: For each episode, the step of its first success, or NaN.
+        solved_at_start: For each task, whether it was solved before the policy acted. Seeded
+            episodes lack it.
+
+    Args:
+        values: The dict's keys and values.
     """
 
     time_spent: TimeSpent | None = None
@@ -112,6 +138,7 @@ class EvalResult(dict[str, Any]):
     def from_outcomes(
         cls, outcomes: Sequence[Outcome], scoring: Scoring, signal: str, settings: EvaluationRecord
     ) -> "EvalResult":
+        """:meta private:"""
         successes = successes_by(signal, outcomes)
         lengths = np.array([each.length for each in outcomes])
         values = {
@@ -152,28 +179,38 @@ class EvalResult(dict[str, Any]):
 
     @property
     def unit(self) -> str:
+        """:meta private:"""
         return "tasks" if "episodes_idx" in self else "episodes"
 
     @property
     def clusters(self) -> np.ndarray | None:
-        """A label for each episode, if some with one label tell no more than one of them would."""
+        """A label for each episode, if some with one label tell no more than one of them would.
+
+        :meta private:
+        """
         labels = self.start_digests if self.settings.get("ignores_seed") else ()
         return stats.shared_labels(self.get("episodes_idx", labels))
 
     @property
     def default_signal(self) -> str:
-        """The signal that decided where ``success=`` was not given, or else ""."""
+        """The signal that decided where ``success=`` was not given, or else "".
+
+        :meta private:
+        """
         is_default = self.settings.get("success", {}).get("rule", "unknown") is None
         return self["success_rule"].removesuffix(" at the last step") if is_default else ""
 
     @property
     def defines_success(self) -> bool:
-        """False if termination stands in for a success that nobody defined."""
+        """False if nobody said what success is, so that ``success_rate`` counts terminations."""
         env = self.settings.get("env", {}).get("id", "")
         return worldmodel.ends_on_success(env) or self.default_signal != "terminated"
 
     def values_of(self, metric: Metric) -> np.ndarray:
-        """The metric for each episode, or NaN where it has none. A success is 100."""
+        """The metric for each episode, or NaN where it has none. A success is 100.
+
+        :meta private:
+        """
         if metric.reads_infos:
             if metric.name not in self.metrics:
                 raise UsageError(
@@ -210,7 +247,7 @@ class EvalResult(dict[str, Any]):
         return pages.to_notebook(result_document(self))
 
     def to_json(self) -> dict[str, Any]:
-        """What ``save`` writes."""
+        """Give what ``save`` writes, as a dict."""
         typed, asked = _PER_EPISODE | _PER_TASK, self.settings.get("eval_keys", ())
         values = {key: value for key, value in self.items() if key not in _ENTRIES or key in asked}
         values |= {key: np.asarray(self[key]).tolist() for key in typed if key in self}
@@ -225,7 +262,14 @@ class EvalResult(dict[str, Any]):
         }
 
     def save(self, path: PathLike) -> Path:
-        """Write the result and its settings as JSON."""
+        """Write the result and its settings as JSON, for ``load_result`` and ``compare_results``.
+
+        Args:
+            path: The file. One that exists is replaced.
+
+        Returns:
+            The file's path.
+        """
         return write_atomically(path, json.dumps(self.to_json(), ensure_ascii=False) + "\n")
 
     def _summarize(self, asked: Sequence[Metric], from_infos: Mapping[str, np.ndarray]) -> None:

@@ -18,7 +18,7 @@ _NAMES_SHOWN = 5
 
 
 class SuiteResult(dict[str, EvalResult]):
-    """Each scenario's ``EvalResult``, by name. It prints as a table."""
+    """A dict of each scenario's ``EvalResult``, from ``Suite.evaluate``. It prints as a table."""
 
     @property
     def warnings(self) -> list[str]:
@@ -26,12 +26,19 @@ class SuiteResult(dict[str, EvalResult]):
         return list(gathered({name: each.warnings for name, each in self.items()}))
 
     def to_json(self) -> dict[str, object]:
-        """What ``save`` writes."""
+        """Give what ``save`` writes, as a dict."""
         scenarios = {name: each.to_json() for name, each in self.items()}
         return {"format": FORMAT, "version": FORMAT_VERSION, "scenarios": scenarios}
 
     def save(self, path: PathLike) -> Path:
-        """Write the results as JSON, for ``load_result`` and ``compare_results``."""
+        """Write the results as JSON, for ``load_result`` and ``compare_results``.
+
+        Args:
+            path: The file. One that exists is replaced.
+
+        Returns:
+            The file's path.
+        """
         return write_atomically(path, json.dumps(self.to_json(), ensure_ascii=False) + "\n")
 
     def __str__(self) -> str:
@@ -48,7 +55,18 @@ class _File(TypedDict):
 
 
 def load_result(path: PathLike) -> EvalResult | SuiteResult:
-    """Read what ``save`` wrote: a World's result, or a suite's."""
+    """Read a result that was saved.
+
+    Args:
+        path: The JSON file that ``EvalResult.save`` or ``SuiteResult.save`` wrote.
+
+    Returns:
+        An ``EvalResult``, or a ``SuiteResult`` for a suite's file.
+
+    Raises:
+        NotFoundError: There is no such file.
+        UsageError: The file is no result, is damaged, or is of a newer format.
+    """
     content = read_json(path, "result")
     if not (isinstance(content, dict) and content.get("format") == FORMAT):
         return result_from_json(content, path)

@@ -37,14 +37,39 @@ def sample_tasks(
     callables: Callables = None,
     success: SuccessTest = None,
 ) -> Tasks:
-    """Draw tasks from a dataset, or from one part of its ``split``.
+    """Draw tasks from a dataset: recorded states to start in, each with a later row as its goal.
 
-    Each episode gives one start before any gives a second, up to ``starts_per_episode`` (None for
-    no limit). Starts that already satisfy their goal are left out, by ``solved(row, goal_row)``,
-    else by the recorded env's own rule, else where ``state`` or ``observation`` is equal in both.
+    Each episode gives one start before any gives a second. Starts that already satisfy their goal
+    are left out.
 
-    With a ``world``, any env is put in each start and asked itself, as ``evaluate_from_dataset``
-    would with these ``callables`` and this ``success``.
+    Args:
+        dataset: A name, a path, or a dataset object such as the held-out part of a ``split``.
+        count: How many tasks to draw.
+        goal_offset_steps: How many rows a task spans. Its goal is row
+            ``start + goal_offset_steps - 1`` of the same episode.
+        seed: The same seed draws the same tasks.
+        starts_per_episode: The most tasks from one episode, or None for no limit.
+        solved: ``solved(row, goal_row)`` says whether a start satisfies its goal, from the two
+            recorded rows without their frames. By default a built-in env's own rule decides. For
+            another env, a start is solved if its ``state`` or ``observation`` equals the goal's.
+        world: If given, its env is also put in each start and asked whether the goal holds.
+        callables: With ``world``: those that ``World.evaluate_from_dataset`` will get.
+        success: With ``world``: the success rule that ``World.evaluate_from_dataset`` will get.
+
+    Returns:
+        The ``Tasks``. Their episode numbers are the file's, also for a split.
+
+    Raises:
+        UsageError: The dataset has fewer than ``count`` such starts.
+
+    Example:
+        >>> with sw.World("sw/TwoRoom-v0", num_envs=2, verbose=0) as world:
+        ...     world.set_policy(sw.policy.ExpertPolicy())
+        ...     path = world.record_dataset("rooms", episodes=3, seed=0)
+        ...     tasks = sw.sample_tasks(path, count=2, goal_offset_steps=10)
+        ...     report = sw.compare(world, {"expert": sw.policy.ExpertPolicy()}, tasks=tasks)
+        >>> report.results["expert"]["success_rate"]
+        100.0
     """
     count, seed = whole_number("count", count), whole_number("seed", seed, 0)
     offset = whole_number("goal_offset_steps", goal_offset_steps)

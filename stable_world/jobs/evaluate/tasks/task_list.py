@@ -18,9 +18,16 @@ _REQUIRED = ("episodes_idx", "start_steps", "goal_offset_steps")
 
 @dataclass(frozen=True)
 class Tasks:
-    """Task j starts at row ``start_steps[j]`` of the file's episode ``episodes_idx[j]``.
+    """Places to start in recorded episodes, each with a goal. ``sample_tasks`` draws them.
 
-    Its goal is row ``start + goal_offset_steps - 1``. ``dataset`` is the file, where it is known.
+    Attributes:
+        episodes_idx: For each task, its episode's number in the dataset's file.
+        start_steps: For each task, the row of that episode at which it starts.
+        goal_offset_steps: A task's goal is the row ``start + goal_offset_steps - 1``.
+        dataset: The dataset's name, path or object, or None if it is not known.
+
+    Raises:
+        UsageError: The two lists are empty, differ in length, or hold other than whole numbers.
     """
 
     episodes_idx: Sequence[int]
@@ -48,11 +55,29 @@ class Tasks:
         return len(self.episodes_idx)
 
     def budget(self, given: int | None) -> int:
-        """The steps that a policy gets: by default twice those that the recording took."""
+        """Say how many steps a policy gets for one task.
+
+        Args:
+            given: A number of steps, or None for the default.
+
+        Returns:
+            ``given``, or else twice ``goal_offset_steps``.
+        """
         return 2 * self.goal_offset_steps if given is None else given
 
     def dataset_for(self, given: DatasetLike | None, options: object) -> DatasetLike:
-        """The dataset to run on, for a caller that also takes reset options."""
+        """Say which dataset the tasks run on.
+
+        Args:
+            given: A dataset to use in place of the tasks' own, or None.
+            options: The caller's reset options. There must be none: they would change the starts.
+
+        Returns:
+            ``given``, or else the tasks' own dataset.
+
+        Raises:
+            UsageError: There are options, or no dataset is known.
+        """
         if options:
             raise UsageError(
                 "Tasks start from recorded states, which options and variations would change. "
@@ -63,7 +88,14 @@ class Tasks:
         return dataset
 
     def save(self, path: PathLike) -> Path:
-        """Write the tasks as JSON."""
+        """Write the tasks as JSON.
+
+        Args:
+            path: The file. One that exists is replaced.
+
+        Returns:
+            The file's path.
+        """
         content = {"version": FORMAT_VERSION, **{name: getattr(self, name) for name in _REQUIRED}}
         if self.dataset is not None:
             named = isinstance(self.dataset, str | os.PathLike)
@@ -72,7 +104,18 @@ class Tasks:
 
     @classmethod
     def load(cls, path: PathLike) -> "Tasks":
-        """Read tasks that ``save`` wrote, or a JSON object with the same keys."""
+        """Read tasks from a file.
+
+        Args:
+            path: What ``save`` wrote, or a JSON object with the attributes' names as its keys.
+
+        Returns:
+            The tasks.
+
+        Raises:
+            NotFoundError: There is no such file.
+            UsageError: A key is missing or unknown, or has a value of the wrong type.
+        """
         content = read_json(path, "task list")
         if isinstance(content, dict):
             check_version(content.pop("version", FORMAT_VERSION), FORMAT_VERSION, path)
