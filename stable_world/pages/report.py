@@ -18,18 +18,39 @@ class BaseReport(ABC):
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
-        """Every finding in plain Python types, with a ``format`` and a ``version``."""
+        """Give every finding in plain Python types.
+
+        Returns:
+            A dict whose ``format`` and ``version`` say what kind of report it is.
+        """
 
     @abstractmethod
     def document(self) -> Document:
-        """The blocks that the text, the Markdown and the page are made from."""
+        """The blocks that the text, the Markdown and the page are made from.
+
+        :meta private:
+        """
 
     def to_json(self) -> str:
-        """``to_dict`` as strict JSON, in which NaN and the infinities are null."""
+        """Give ``to_dict`` as JSON.
+
+        Returns:
+            Text that any JSON parser reads: NaN and the infinities are ``null``.
+        """
         return strict_json(self.to_dict(), indent=1) + "\n"
 
     def save(self, folder: PathLike) -> Path:
-        """Write report.json, report.md and report.html in ``folder``. Returns the page's path."""
+        """Write the report as ``report.json``, ``report.md`` and ``report.html``.
+
+        Args:
+            folder: Where to write them. It is made if need be, and an earlier report is replaced.
+
+        Returns:
+            The path of ``report.html``, a page that needs no other file and no network.
+
+        Raises:
+            UsageError: ``folder`` cannot be made.
+        """
         target, document = report_folder(folder), self.document()
         write_atomically(target / "report.json", self.to_json())
         write_atomically(target / "report.md", to_markdown(document))
