@@ -18,6 +18,8 @@ from stable_world.errors import DatasetError
 
 JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG"
 _BLOCK_BYTES = 2**20
+# HDF5 takes some 5 kB for each chunk that one read touches, however small the chunk.
+_BLOCK_CHUNKS = 64
 # What a row of text or of encoded frames is taken to weigh.
 _OBJECT_BYTES = 2**16
 
@@ -38,10 +40,9 @@ class Rows:
     def __init__(self, array: Array) -> None:
         self.array, self._start, self._block = array, -1, np.empty(0)
         item = _OBJECT_BYTES if array.dtype.kind == "O" else array.dtype.itemsize
-        chunk = (getattr(array, "chunks", None) or (1,))[0]
-        self._size = chunk * max(
-            1, _BLOCK_BYTES // max(1, chunk * item * math.prod(array.shape[1:]))
-        )
+        self._size = max(1, _BLOCK_BYTES // max(1, item * math.prod(array.shape[1:])))
+        if chunks := getattr(array, "chunks", None):
+            self._size = chunks[0] * min(max(1, self._size // chunks[0]), _BLOCK_CHUNKS)
         self._is_encoded = bool(len(self)) and is_picture(array[:1][0])
 
     def __len__(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import stable_world as sw
+from stable_world.data.imports.arrays import Rows
 from stable_world.errors import DatasetError, NotFoundError, StableWorldWarning
 from tests.data.imports import files
 from tests.data.imports.files import ENDS, assert_has_the_steps, imported
@@ -106,6 +107,13 @@ def test_a_camera_that_some_episodes_lack_is_marked_absent(tmp_path):
     found, _ = imported(folder)
     assert found["pixels.wrist.present"].tolist() == [False] * 4 + [True] * 3
     assert_close(found["pixels.wrist"][4:], FRAMES[4:])
+
+
+@pytest.mark.parametrize(("chunk", "rows"), [(None, 2**20), (10, 640), (2**21, 2**21)])
+def test_a_block_has_whole_chunks_and_few_of_them(tmp_path, chunk, rows):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        flags = file.create_dataset("flags", (2**22,), bool, chunks=chunk and (chunk,))
+        assert len(next(Rows(flags).blocks())[1]) == rows
 
 
 def test_d4rl(tmp_path, capsys):
