@@ -1,7 +1,7 @@
 """Variation spaces: Gymnasium spaces that hold a current value and may be constrained."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -71,6 +71,7 @@ class Factor(spaces.Space):
         self._init_value = self._valid(value)
 
     def _draw(self, mask: ArrayLike | None, probability: ArrayLike | None) -> np.ndarray:
+        """The built-in envs override this, to sample only part of a range."""
         return super().sample(mask, probability)
 
     def _allows(self, value: object) -> bool:
@@ -239,11 +240,7 @@ class Dict(spaces.Dict):
 
     def update(self, keys: Iterable[str]) -> None:
         """Draw the named factors or groups anew, in sampling order. The others keep their value."""
-        known = factors(self)
-        wanted = set(expand_names(known, keys))
-        self._draw_until_allowed(
-            {name: known[name] for name in self.sampling_order if name in wanted}
-        )
+        self._draw_until_allowed(expand_names(factors(self), keys))
 
     def set_value(self, values: Values) -> None:
         """Set factors by dotted name, or by nested dicts."""
@@ -257,7 +254,9 @@ class Dict(spaces.Dict):
     def _children(self) -> list[tuple[str, "Factor | Dict"]]:
         return [(key, cast("Factor | Dict", self.spaces[key])) for key in self._order]
 
-    def _draw_until_allowed(self, chosen: Mapping[str, Factor]) -> None:
+    def _draw_until_allowed(self, names: Collection[str]) -> None:
+        known = factors(self)
+        chosen = {name: known[name] for name in self.sampling_order if name in names}
         first = {name: _naming(name, space.sample) for name, space in chosen.items()}
         if (broken := self._broken_constraint()) is None:
             return
@@ -269,7 +268,7 @@ class Dict(spaces.Dict):
                 # factors never changes the others.
                 for name, space in chosen.items():
                     redrawn, space._value = space.value, first[name]
-                    if self._broken_constraint() or _unmet(factors(self)):
+                    if self._broken_constraint() or _unmet(known):
                         space._value = redrawn
                 return
         tried = f" for any of {MAX_DRAWS} draws of {', '.join(chosen)}" if chosen else ""
@@ -312,7 +311,7 @@ def _naming(name: str, call: Callable[..., _T], *args: ArrayLike) -> _T:
 def dotted(values: Values, prefix: str = "") -> dict[str, ArrayLike]:
     """A nested mapping as a flat one with dotted keys."""
     if not isinstance(values, Mapping):
-        raise UsageError(f"variation_values is a dict of names and values, not {values!r}.")
+        raise UsageError(f"variation_values maps names to values, but is {values!r}.")
     flat: dict[str, ArrayLike] = {}
     for key, value in values.items():
         name = f"{prefix}{key}"
@@ -366,9 +365,7 @@ def reset_variation_space(
         known, options.get("variation") or ()
     )
     space.reset()
-    given = options.get("variation_values") or {}
-    if not isinstance(given, Mapping):
-        raise UsageError(f"options['variation_values'] maps names to values, but is {given!r}.")
+    given = options.get("variation_values")
     pins = space._match(given) if given else []
     # Constraints are asked once all values are in place: a pin may only suit another pin.
     for name, factor, value in pins:
@@ -377,7 +374,7 @@ def reset_variation_space(
     seed = fresh_seed() if seed is None else seed
     for name in drawn:
         known[name]._np_random = stream(seed, name)
-    space._draw_until_allowed({name: known[name] for name in space.sampling_order if name in drawn})
+    space._draw_until_allowed(drawn)
     if broken := _unmet(known):
         raise UsageError(
             f"The value of {', '.join(broken)} does not meet its constraint. Pin other values, or "

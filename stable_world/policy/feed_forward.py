@@ -70,7 +70,7 @@ class FeedForwardPolicy(LearnedPolicy):
 
     def get_chunks(self, infos: Infos, envs: list[int]) -> np.ndarray:
         self._check_keys(infos)
-        return self._in_env_units(self._forward(infos, envs), self.env.single_action_space)
+        return self._in_env_units(self._forward(infos, envs))
 
     def _next_actions(self, infos: Infos, envs: list[int]) -> np.ndarray:
         if self.refills:

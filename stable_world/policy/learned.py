@@ -28,7 +28,7 @@ class LearnedPolicy(BasePolicy, ABC):
         self.process = dict(process or {})
         self.transform = dict(transform or {})
         for key, scaler in self.process.items():
-            for method in ("transform", "inverse_transform")[: 2 if key == "action" else 1]:
+            for method in ("transform", "inverse_transform") if key == "action" else ("transform",):
                 if not hasattr(scaler, method):
                     raise UsageError(
                         f"process[{key!r}] is a {type(scaler).__name__}, which has no {method}(). "
@@ -65,7 +65,7 @@ class LearnedPolicy(BasePolicy, ABC):
         space = self.env.single_action_space
         live = [env for env in range(len(self._queues)) if active_mask is None or active_mask[env]]
         if due := [env for env in live if not self._queues[env]]:
-            chunks = self._in_env_units(self._next_actions(infos, due), space)
+            chunks = self._in_env_units(self._next_actions(infos, due))
             for env, chunk in zip(due, chunks, strict=True):
                 self._queues[env].extend(chunk)
         actions = np.zeros((len(self._queues), *space.shape), space.dtype)
@@ -77,7 +77,8 @@ class LearnedPolicy(BasePolicy, ABC):
     def _next_actions(self, infos: Infos, envs: list[int]) -> np.ndarray:
         """``(len(envs), steps, *action shape)``, in the model's units. ``infos`` has every env."""
 
-    def _in_env_units(self, chunks: np.ndarray, space: gym.Space) -> np.ndarray:
+    def _in_env_units(self, chunks: np.ndarray) -> np.ndarray:
+        space = self.env.single_action_space
         if "action" in self.process:
             rows = chunks.reshape(-1, *(chunks.shape[2:] or (1,)))
             chunks = np.reshape(self.process["action"].inverse_transform(rows), chunks.shape)

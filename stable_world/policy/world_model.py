@@ -120,7 +120,7 @@ class WorldModelPolicy(LearnedPolicy):
 
     def _chunks(self, infos: Infos, envs: list[int]) -> np.ndarray:
         self._check_keys(infos)
-        return self._in_env_units(self._plan(infos, envs, envs), self.env.single_action_space)
+        return self._in_env_units(self._plan(infos, envs, envs))
 
     def _next_actions(self, infos: Infos, envs: list[int]) -> np.ndarray:
         rows = envs if self._solves_some else list(range(self.env.num_envs))

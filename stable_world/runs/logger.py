@@ -23,11 +23,10 @@ from stable_world.errors import NotFoundError, UsageError, unknown_name, warn, w
 from stable_world.provenance.matching import check_resume
 from stable_world.runs import metrics, pretrained, training_state
 from stable_world.runs.checkpoints import Checkpoints
-from stable_world.runs.config import plain_config
+from stable_world.runs.formats import VERSION
 from stable_world.runs.ranks import Ranks
 from stable_world.runs.tracking import WandbRun, wandb_options
 from stable_world.runs.training_state import Optimizers, Progress, Schedulers
-from stable_world.runs.versions import VERSION
 
 MODES = ("train", "eval")
 
@@ -44,7 +43,7 @@ class Logger:
     """
 
     def __init__(self, cfg: Any, log_dir: PathLike, *, keep_last: int | None = None) -> None:
-        self.config = plain_config(cfg)
+        self.config = pretrained.plain_config(cfg)
         self.log_dir = Path(log_dir).expanduser().resolve()
         keep_last = None if keep_last is None else whole_number("keep_last", keep_last)
         options = wandb_options(self.config)

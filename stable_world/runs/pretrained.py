@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.torch
 import torch
 
 from stable_world import data
 from stable_world.core.files import PathLike, read_json
 from stable_world.core.model_folder import CONFIG, FOLDER, WEIGHTS, model_folder
+from stable_world.core.plain import Json, plain
 from stable_world.errors import NotFoundError, UsageError
 from stable_world.quirks.torch import bare_name, renaming
-from stable_world.runs.config import plain_config
-from stable_world.runs.versions import VERSION, VERSION_KEY, check_tensor_file
+from stable_world.runs.formats import VERSION, VERSION_KEY, tensor_file
 
 NORMALIZATION = "normalization.safetensors"
 
@@ -107,6 +106,25 @@ def load_pretrained(path: PathLike, model: torch.nn.Module | None = None) -> Pre
     return pretrained
 
 
+def plain_config(cfg: Any) -> dict[str, Json]:
+    """A mapping, dataclass, OmegaConf config or argparse namespace as nested dicts and lists."""
+    config = plain(cfg, _odd_setting, "cfg")
+    if not isinstance(config, dict):
+        raise UsageError(f"cfg must be a mapping, a dataclass or an OmegaConf config, not {cfg!r}.")
+    return config
+
+
+def _odd_setting(value: object, where: str) -> Json:
+    if isinstance(value, float):
+        return value
+    if isinstance(value, torch.device | torch.dtype):
+        return str(value)
+    raise UsageError(
+        f"{where} is a {type(value).__name__}, which config.json cannot hold. "
+        "Give its name or its arguments instead."
+    )
+
+
 def _state(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     if not isinstance(model, torch.nn.Module):
         raise UsageError(
@@ -149,9 +167,5 @@ def _statistics(column: str, scaler: Any) -> dict[str, np.ndarray]:
 def _read_tensors(path: Path) -> dict[str, torch.Tensor]:
     if not path.is_file():
         raise NotFoundError(f"{path} is missing. Copy the whole {FOLDER} folder.")
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            check_tensor_file(file.metadata(), path)
-            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise UsageError(f"{path} is damaged ({error}). Use another checkpoint.") from error
+    with tensor_file(path) as file:
+        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

@@ -13,7 +13,7 @@ import torch
 
 from stable_world.core.files import check_version
 from stable_world.errors import NotFoundError, UsageError, warn
-from stable_world.runs.versions import VERSION
+from stable_world.runs.formats import VERSION
 
 FILE = "training_state.pth"
 _NUMPY, _DEQUE = "__numpy__", "__deque__"

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
 from stable_world.errors import UsageError
+from stable_world.quirks.overrides import attribute
 from stable_world.solver.base import Score, Solver, nan_if_failed, positive_number
 from stable_world.solver.models import CostModel
 
@@ -86,17 +87,11 @@ def _slope(costs: torch.Tensor, plans: torch.Tensor) -> torch.Tensor:
 @contextmanager
 def _only_inputs_learn(model: CostModel) -> Iterator[None]:
     """With frozen weights, encodings and caches carry no graph."""
-    modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
-    weights = [each for each in (modules[0].parameters() if modules else ()) if each.requires_grad]
-    uses_cudnn = torch.backends.cudnn.enabled
-    # cuDNN refuses to take a recurrent net's gradient in eval mode.
-    if any(isinstance(module, torch.nn.RNNBase) for module in modules):
-        torch.backends.cudnn.enabled = False
-    for weight in weights:
-        weight.requires_grad = False
-    try:
+    with ExitStack() as stack:
+        if isinstance(model, torch.nn.Module):
+            for weight in model.parameters():
+                stack.enter_context(attribute(weight, "requires_grad", False))
+            # cuDNN refuses to take a recurrent net's gradient in eval mode.
+            if any(isinstance(module, torch.nn.RNNBase) for module in model.modules()):
+                stack.enter_context(attribute(torch.backends.cudnn, "enabled", False))
         yield
-    finally:
-        torch.backends.cudnn.enabled = uses_cudnn
-        for weight in weights:
-            weight.requires_grad = True

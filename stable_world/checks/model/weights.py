@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import torch
 
 from stable_world.checks.model.differences import Diff, diff
@@ -18,8 +17,8 @@ from stable_world.core.files import PathLike
 from stable_world.core.model_folder import WEIGHTS, model_folder
 from stable_world.errors import NotFoundError, UsageError
 from stable_world.quirks.torch import renaming
+from stable_world.runs.formats import tensor_file
 from stable_world.runs.pretrained import NORMALIZATION
-from stable_world.runs.versions import check_tensor_file
 
 Weights = torch.nn.Module | Mapping[str, Any] | PathLike
 
@@ -75,14 +74,8 @@ def _opened(source: Weights) -> Iterator[Mapping[str, Leaf]]:
     if path.suffix.lower() != ".safetensors":
         yield _state(_load_torch_file(path), str(path))
         return
-    try:
-        file = safetensors.safe_open(path, "pt")
-    except safetensors.SafetensorError as error:
-        raise UsageError(
-            f"{path} is cut short, damaged or not a safetensors file ({error}). Copy it again."
-        ) from error
-    with file:
-        check_tensor_file(notes := file.metadata() or {}, path)
+    with tensor_file(path) as file:
+        notes = file.metadata() or {}
         stored_as = {name: name for name in file.keys()}  # noqa: SIM118
         # Of tied weights, safetensors' save_model keeps one, and notes the other names.
         stored_as |= {name: kept for name, kept in notes.items() if kept in stored_as}
