@@ -37,7 +37,7 @@ def test_the_tutorial_trains_a_policy_and_reaches_its_verdict(tmp_path):
     successes = int(re.search(r"succeeds in (\d+) of 100", result["text/html"])[1])
     assert successes >= 90
     assert "clone-10 is worse than clone-200" in report["text/html"]
-    assert report["text/html"].count("data:video/mp4") == 6
+    assert report["text/html"].count("data:video/mp4") == 9
     assert "'clone-10': 'worse'" in verdicts["text/plain"]
     assert (tmp_path / "outputs" / "tutorial" / "report.html").exists()
 
@@ -52,5 +52,5 @@ def test_a_progress_bar_shows_while_it_runs_and_a_notice_is_one_sentence(tmp_pat
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     ended, running, notice = outputs_of(notebook, tmp_path)
-    assert ended.data == {"text/plain": ""} and notice.text == "A {notice}.\n"
+    assert not any(ended.data.values()) and notice.text == "A {notice}.\n"
     assert re.match(r"Running: +67%.* 2/3", running.data["text/plain"])

@@ -49,7 +49,8 @@ class _CellOutput:
 
     def write(self, text: str) -> None:
         if text.startswith("\r"):
-            self._show({"text/plain": text.strip()}, raw=True)
+            gone = {"text/plain": "", "text/html": ""}  # Empty text alone would leave a box.
+            self._show({"text/plain": text.strip()} if text.strip() else gone, raw=True)
             self._show = self._handle.update
 
     def flush(self) -> None:

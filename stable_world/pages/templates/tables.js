@@ -11,6 +11,7 @@ for (const table of document.querySelectorAll(".scroll > table")) {
   for (const cell of table.querySelectorAll("td")) {
     cell.dataset.column = columns[cell.cellIndex];
     cell.classList.toggle("prose", cell.textContent.length > 32);
+    cell.classList.toggle("short", cell.textContent.length <= 16);
   }
   const frame = table.parentElement;
   let width;
