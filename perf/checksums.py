@@ -3,11 +3,13 @@
 The release is taken from git. Since much else differs from it, today's code also runs with columns
 that have no checksums. Each contender lives in a process of its own, and they take turns, so that
 other load falls on all alike. Figures are CPU time, and a ratio is the median over the turns.
+A cell takes turns until that median is sure to about 0.01, or its seconds are spent.
 """
 
 import argparse
 import contextlib
 import io
+import itertools
 import json
 import os
 import statistics
@@ -96,22 +98,37 @@ def start(source, folder):
     )
 
 
-def ratio(servers, job, scene, turns):
+def doubt(ratios):
+    """The standard error of their median, from the quartiles."""
+    low, _, high = statistics.quantiles(ratios)
+    return 0.93 * (high - low) / len(ratios) ** 0.5
+
+
+def ratio(servers, job, scene, budget):
     def seconds(server):
         print(json.dumps([job, scene]), file=server.stdin, flush=True)
         return float(server.stdout.readline())
 
-    names, times = list(servers), []
-    for turn in range(turns + 1):  # The first warms up.
-        order = names[turn % 3 :] + names[: turn % 3]
-        times.append({name: seconds(servers[name]) for name in order})
-    medians = (statistics.median(t["now"] / t[other] for t in times[1:]) for other in names[1:])
-    return "{:.2f} ({:.2f})".format(*medians)
+    for server in servers.values():
+        seconds(server)  # Warms up.
+    orders, spent = itertools.cycle(itertools.permutations(servers)), 0
+    ratios = {"release": [], "without": []}
+    for turn, order in enumerate(orders, 1):
+        times = {name: seconds(servers[name]) for name in order}
+        spent += sum(times.values())
+        for other, found in ratios.items():
+            found.append(times["now"] / times[other])
+        # Six turns hold each order once.
+        if turn % 6 == 0 and (
+            spent > budget or (turn > 6 and max(map(doubt, ratios.values())) < 0.01)
+        ):
+            return "{:.2f} ({:.2f})".format(*map(statistics.median, ratios.values()))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=21)
+    parser.add_argument("--seconds", type=float, default=10, help="of CPU time for each cell")
+    parser.add_argument("--scenes", nargs="+", default=[""], help="how their names begin")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
@@ -125,9 +142,9 @@ def main():
         servers = {n: stack.enter_context(start(each, folder / n)) for n, each in sources.items()}
         print("Time over the release's, and in brackets over today's without checksums:\n")
         print("| Scene | Recording | Reading | Reading, nothing cached |\n|---|---|---|---|")
-        for scene in SCENES:
+        for scene in (each for each in SCENES if each.startswith(tuple(arguments.scenes))):
             jobs = ("record", "read", "read_uncached")
-            cells = [ratio(servers, job, scene, arguments.turns) for job in jobs]
+            cells = [ratio(servers, job, scene, arguments.seconds) for job in jobs]
             print(f"| {scene} | {' | '.join(cells)} |", flush=True)
 
 

@@ -76,6 +76,12 @@ def rename(source: Path, target: Path) -> None:
             raise
 
 
+def write_all(descriptor: int, data: bytes | bytearray | memoryview, offset: int) -> None:
+    while len(data):
+        written = os.pwrite(descriptor, data, offset)
+        data, offset = data[written:], offset + written
+
+
 def is_at(file: os.stat_result, path: Path) -> bool:
     return path.exists() and os.path.samestat(file, path.stat())
 

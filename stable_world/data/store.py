@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from stable_world.data import memory
 from stable_world.data.commits.journal import PagedFile
 from stable_world.data.hdf5.metadata import Metadata
 from stable_world.data.paths import Place
@@ -65,7 +66,7 @@ class Column(ABC):
         return None
 
     def _empty(self, rows: np.ndarray) -> np.ndarray:
-        return np.empty((len(rows), *self.kind.shape), self.kind.dtype)
+        return memory.empty((len(rows), *self.kind.shape), self.kind.dtype)
 
 
 class FillingColumn(Column):

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils.data import ConcatDataset, Dataset
 
+from stable_world.data import memory
 from stable_world.data.clips.collation import ClipBatch, Sample
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import TEXT
@@ -60,7 +61,7 @@ class Batch:
             key, each = keys[column], numbers.size // len(places)
             if key not in self._arrays:
                 field = self._layout[key]
-                self._arrays[key] = np.empty((self._size, *field.shape), field.dtype)
+                self._arrays[key] = memory.empty((self._size, *field.shape), field.dtype)
             array = self._arrays[key]
             out[column] = array.reshape(self._size * each, *array.shape[numbers.ndim :])
             row_places[column] = (places[:, None] * each + np.arange(each)).reshape(-1)

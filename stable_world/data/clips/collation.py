@@ -1,6 +1,8 @@
 """Lets a stock DataLoader use a batch that was read whole, without stacking its clips again."""
 
+import operator
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from torch.utils.data import default_collate
@@ -20,14 +22,15 @@ class ClipBatch(list[Clip]):
     def __init__(self, batch: Sample) -> None:
         self._batch = batch
         self._views = list(zip(*batch.values(), strict=True))
-        super().__init__(Clip(zip(batch, views, strict=True)) for views in self._views)
+        super().__init__(map(Clip, map(zip, repeat(batch), self._views)))
 
     def whole(self) -> Sample | None:
         """The batch, unless a collate function has added, replaced or moved anything."""
-        untouched = len(self) == len(self._views) and all(
-            clip.keys() == self._batch.keys()
-            and all(value is view for value, view in zip(clip.values(), views, strict=True))
-            for clip, views in zip(self, self._views, strict=True)
+        keys, values = chain.from_iterable(self), chain.from_iterable(map(dict.values, self))
+        untouched = (
+            set(map(type, self)) == {Clip}
+            and list(keys) == list(self._batch) * len(self._views)
+            and all(map(operator.is_, values, chain.from_iterable(self._views)))
         )
         return self._batch if untouched else None
 

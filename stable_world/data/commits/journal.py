@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from stable_world.core.files import sync_folder
+from stable_world.core.files import sync_folder, write_all
 from stable_world.data.commits.journal_format import PAGE, TOKEN_BYTES, Change, Journal, Pages, Seal
 
 _APPEND_BYTES = 2**20
@@ -38,6 +38,11 @@ class PagedFile(io.RawIOBase):
     @property
     def size(self) -> int:
         return os.fstat(self.descriptor).st_size
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether the system's own calls on ``descriptor`` give this file's bytes."""
+        return self.descriptor >= 0 and not self.pages
 
     def duplicate(self) -> "PagedFile":
         """The same file without the pages, even if another has taken its name."""
@@ -97,7 +102,7 @@ class PagedFile(io.RawIOBase):
 
     def apply_journal(self) -> None:
         for number, page in self.pages.items():
-            _write_all(self.descriptor, page, number * PAGE)
+            write_all(self.descriptor, page, number * PAGE)
         os.fsync(self.descriptor)
         journal_path(self.path).unlink(missing_ok=True)
         self.pages = {}
@@ -158,7 +163,7 @@ class TransactionalFile(PagedFile):
         journal = Journal(self._size, secrets.token_bytes(TOKEN_BYTES), self.pages)
         if self.pages:
             seal = Seal(journal.token, changes)
-            _write_all(self.descriptor, seal.encode(), max(on_disk, self._size))
+            write_all(self.descriptor, seal.encode(), max(on_disk, self._size))
         elif on_disk < self._size:
             os.ftruncate(self.descriptor, self._size)
         os.fsync(self.descriptor)
@@ -190,7 +195,7 @@ class TransactionalFile(PagedFile):
                 below = max(0, self._committed - offset)
                 if below:
                     self._hold(view[:below], offset, self._committed)
-                _write_all(self.descriptor, view[below:], offset + below)
+                write_all(self.descriptor, view[below:], offset + below)
         except BaseException as error:
             self.failure = self.failure or error
             self.abandon()
@@ -221,7 +226,7 @@ class TransactionalFile(PagedFile):
         path = journal_path(self.path)
         try:
             with PagedFile(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as side:
-                _write_all(side.descriptor, journal.encode(), 0)
+                write_all(side.descriptor, journal.encode(), 0)
                 os.fsync(side.descriptor)
             sync_folder(self.path.parent)
         except OSError:
@@ -236,9 +241,3 @@ def _spans(offset: int, length: int) -> Iterator[tuple[int, slice, slice]]:
         base = number * PAGE
         first, last = max(offset, base), min(offset + length, base + PAGE)
         yield number, slice(first - base, last - base), slice(first - offset, last - offset)
-
-
-def _write_all(descriptor: int, data: bytes | bytearray | memoryview, offset: int) -> None:
-    while len(data):
-        written = os.pwrite(descriptor, data, offset)
-        data, offset = data[written:], offset + written

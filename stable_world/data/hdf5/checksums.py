@@ -25,11 +25,12 @@ from stable_world.data.schema import CHECKSUM_ATTRIBUTE, LOSSY_FILTERS, filters_
 ARCHIVE_LEVEL = 9
 #: What HDF5 keeps in a chunk for each text: its length and its place in the global heap.
 TEXT_REFERENCE = np.dtype([("length", "<u4"), ("address", "<u8"), ("number", "<u4")])
-_SKIPPABLE_FRAME = struct.pack("<II", 0x184D2A53, 8)  # zstd's header for 8 bytes to pass over.
+SKIPPABLE_FRAME = struct.pack("<II", 0x184D2A53, 8)  # zstd's header for 8 bytes to pass over.
 TRAILER = 16
+_UNFILLED_TRAILER = SKIPPABLE_FRAME.ljust(TRAILER, b"\0")
 _COPIED_BYTES = 8192
-#: How a zlib stream of one uncompressed block begins, and where its values do.
-STORED_BLOCK, STORED_VALUES = b"\x78\x01\x01", 7
+#: How a zlib stream of one uncompressed block begins, and the bytes before and after its values.
+_STORED_BLOCK, _STORED_HEAD, _STORED_TAIL = b"\x78\x01\x01", 7, 4
 _HAS_DICTIONARY_ID, _SINGLE_SEGMENT = 0x03, 0x20
 
 Packing = Literal["deflate", "zstd", "shuffled zstd", "lossy"]
@@ -46,9 +47,9 @@ def new_salt() -> int:
     return secrets.randbits(62)
 
 
-def verified(chunks: Iterable[bytes], seeds: np.ndarray) -> Iterator[tuple[bytes, bool]]:
+def verified(chunks: Iterable[bytes], seeds: list[int]) -> Iterator[tuple[bytes, bool]]:
     """Each chunk, and whether it has the checksum of its seed, which is the salt plus its row."""
-    for chunk, seed in zip(chunks, seeds.tolist(), strict=True):
+    for chunk, seed in zip(chunks, seeds, strict=True):
         # A view of a small chunk takes longer to make than a copy.
         covered = chunk[:-8] if len(chunk) < _COPIED_BYTES else memoryview(chunk)[:-8]
         yield chunk, chunk.endswith(xxh3_64_digest(covered, seed))
@@ -75,7 +76,7 @@ class Checksums:
         item_bytes = TEXT_REFERENCE.itemsize if is_text else dataset.dtype.itemsize
         return cls(int(salt), packing, item_bytes, item_bytes * math.prod(dataset.chunks))
 
-    def pack(self, values: np.ndarray, row: int) -> bytes:
+    def pack(self, values: np.ndarray, row: int) -> bytearray:
         """The chunk that holds these values."""
         data: np.ndarray = values.reshape(-1).view(np.uint8)
         if self.packing == "deflate":
@@ -84,7 +85,7 @@ class Checksums:
             data = data.reshape(-1, self.item_bytes).T
         return self.seal(compress(data, ARCHIVE_LEVEL), row)
 
-    def seal(self, stream: bytes, row: int, texts: bytes = b"") -> bytes:
+    def seal(self, stream: bytes, row: int, texts: bytes = b"") -> bytearray:
         """The chunk for a filter's stream. A text column's checksum covers its texts too."""
         head, rest = b"", memoryview(stream)
         if self.packing.endswith("zstd") and not stream[4] & _HAS_DICTIONARY_ID:
@@ -92,11 +93,24 @@ class Checksums:
             # pass for an edit when a damaged index cuts off its checksum.
             at = 5 if stream[4] & _SINGLE_SEGMENT else 6
             head, rest = b"%b%c%b\0" % (stream[:4], stream[4] | 1, stream[5:at]), rest[at:]
-        body = b"".join((head, rest, _SKIPPABLE_FRAME))
-        return body + xxh3_64_digest(body + texts, self.salt + row)
+        chunk = bytearray().join((head, rest, _UNFILLED_TRAILER))
+        covered = chunk[:-8] + texts if texts else memoryview(chunk)[:-8]
+        chunk[-8:] = xxh3_64_digest(covered, self.salt + row)
+        return chunk
 
     def matches(self, chunk: bytes, row: int, texts: bytes = b"") -> bool:
         return chunk.endswith(xxh3_64_digest(chunk[:-8] + texts, self.salt + row))
+
+    def stored_values(self, chunks: list[bytes], seeds: list[int]) -> np.ndarray | None:
+        """The bytes of the values of many deflated chunks, if all are as ``pack`` left them."""
+        size = _STORED_HEAD + self.chunk_bytes + _STORED_TAIL + TRAILER
+        if set(map(len, chunks)) != {size}:
+            return None
+        digests = b"".join(map(xxh3_64_digest, [chunk[:-8] for chunk in chunks], seeds))
+        table = np.ndarray((len(chunks), size), np.uint8, b"".join(chunks))
+        is_stored = table[:, : len(_STORED_BLOCK)].tobytes() == _STORED_BLOCK * len(chunks)
+        is_sound = is_stored and table[:, -8:].tobytes() == digests
+        return table[:, _STORED_HEAD : _STORED_HEAD + self.chunk_bytes] if is_sound else None
 
     def stream(self, chunk: bytes, row: int) -> bytes | None:
         """A chunk without its checksum, or None if it is damaged."""

@@ -9,21 +9,26 @@ from typing import Self
 import numpy as np
 import zstandard
 
+from stable_world.data.hdf5.raw_frames import raw_frame
 from stable_world.data.schema import ZSTD_LEVEL
 
 Receiver = Callable[[bytes], object]
 Encode = Callable[[np.ndarray], bytes]
-_Job = tuple[np.ndarray, Encode | None]
+#: A level of zstd, or a function that takes its place and gets its frames in order.
+Method = int | Encode
+_Job = tuple[np.ndarray, Method]
 # A smaller batch costs more in switching threads, and a larger one falls out of the CPU's cache.
 _BATCH_BYTES = 2 * 2**20
 _BATCHES_IN_FLIGHT = 2
+_QUICK_LEVEL = 1
+#: How many times as large a frame may be for a quicker method, and the most frames between trials.
+_TOLERATED_GROWTH, _TRIAL_INTERVAL = 7 / 6, 64
 _per_thread = threading.local()
 
 
 def compress(frame: np.ndarray, level: int = ZSTD_LEVEL) -> bytes:
     """One zstd frame that states its content size, as HDF5's filter needs."""
-    compressor = _zstd() if level == ZSTD_LEVEL else zstandard.ZstdCompressor(level=level)
-    return compressor.compress(np.ascontiguousarray(frame))  # type: ignore[arg-type]
+    return _zstd(level).compress(np.ascontiguousarray(frame))  # type: ignore[arg-type]
 
 
 def decompressor() -> zstandard.ZstdDecompressor:
@@ -33,12 +38,43 @@ def decompressor() -> zstandard.ZstdDecompressor:
     return _per_thread.decompressor
 
 
+class MethodChooser:
+    """For one key's frames in one episode. Level 3 takes long over noise, and gains little.
+
+    The choice depends on those frames alone, so their bytes are the same on any worker.
+    """
+
+    def __init__(self) -> None:
+        self._method: Method = ZSTD_LEVEL
+        self._seen = self._next_trial = 0
+
+    def method_for(self, frame: np.ndarray) -> Method:
+        self._seen += 1
+        if self._seen <= self._next_trial:
+            return self._method
+        self._method, data = _trial(frame)
+        # A first frame may be unlike the rest, and a wrong quick method costs room.
+        interval = _TRIAL_INTERVAL if self._method == ZSTD_LEVEL else 2 * self._seen
+        self._next_trial += min(interval, _TRIAL_INTERVAL)
+        return lambda _: data
+
+
+def _trial(frame: np.ndarray) -> tuple[Method, bytes]:
+    """The quickest method that leaves this frame small enough, and its result."""
+    usual = compress(frame)
+    limit = _TOLERATED_GROWTH * len(usual)
+    if frame.nbytes <= limit:
+        return raw_frame, raw_frame(frame)
+    if 2 * len(usual) > frame.nbytes and len(quick := compress(frame, _QUICK_LEVEL)) <= limit:
+        return _QUICK_LEVEL, quick
+    return ZSTD_LEVEL, usual
+
+
 class Compressor:
     """Gives each frame's bytes to its receiver, in order, and by ``flush`` at the latest."""
 
-    def add(self, frame: np.ndarray, receive: Receiver, encode: Encode | None = None) -> None:
-        """``encode`` takes the place of zstd, and gets its frames in order."""
-        receive(encode(frame) if encode else compress(frame))
+    def add(self, frame: np.ndarray, receive: Receiver, method: Method) -> None:
+        receive(_encoded(frame, method))
 
     def flush(self) -> None:
         pass
@@ -60,8 +96,8 @@ class ThreadedCompressor(Compressor):
         self._receivers: list[Receiver] = []
         self._bytes = 0
 
-    def add(self, frame: np.ndarray, receive: Receiver, encode: Encode | None = None) -> None:
-        self._frames.append((frame, encode))
+    def add(self, frame: np.ndarray, receive: Receiver, method: Method) -> None:
+        self._frames.append((frame, method))
         self._receivers.append(receive)
         self._bytes += frame.nbytes
         if self._bytes >= _BATCH_BYTES:
@@ -72,9 +108,9 @@ class ThreadedCompressor(Compressor):
 
     def flush(self) -> None:
         frames, receivers = self._take_batch()
-        while self._in_flight and any(encode for _, encode in frames):
+        while self._in_flight and any(callable(method) for _, method in frames):
             self._deliver_oldest()
-        rest = _one_by_one(frames)  # While the other thread finishes.
+        rest = [_encoded(*job) for job in frames]  # While the other thread finishes.
         while self._in_flight:
             self._deliver_oldest()
         _deliver(rest, receivers)
@@ -97,21 +133,26 @@ def _deliver(compressed: list[bytes], receivers: list[Receiver]) -> None:
         receive(data)
 
 
-def _one_by_one(frames: list[_Job]) -> list[bytes]:
-    return [encode(frame) if encode else compress(frame) for frame, encode in frames]
+def _encoded(frame: np.ndarray, method: Method) -> bytes:
+    return method(frame) if callable(method) else compress(frame, method)
 
 
-def _compress_all(frames: list[_Job]) -> list[bytes]:
-    is_mixed = any(encode for _, encode in frames)
+def _compress_all(jobs: list[_Job]) -> list[bytes]:
+    done: dict[int, bytes] = {}
     # One call waits for Python's lock once, not once a frame. Builds on a shared libzstd lack it.
-    if is_mixed or "multi_compress_to_buffer" not in zstandard.backend_features:
-        return _one_by_one(frames)
-    whole = [np.ascontiguousarray(each) for each, _ in frames]
-    parts = _zstd().multi_compress_to_buffer(whole, 0)  # type: ignore[arg-type]
-    return [parts[number].tobytes() for number in range(len(frames))]
+    if "multi_compress_to_buffer" in zstandard.backend_features:
+        for level in {method for _, method in jobs if isinstance(method, int)}:
+            numbers = [number for number, job in enumerate(jobs) if job[1] == level]
+            whole = [np.ascontiguousarray(jobs[number][0]) for number in numbers]
+            parts = _zstd(level).multi_compress_to_buffer(whole, 0)  # type: ignore[arg-type]
+            done |= {number: parts[at].tobytes() for at, number in enumerate(numbers)}
+    return [done.get(number) or _encoded(*job) for number, job in enumerate(jobs)]
 
 
-def _zstd() -> zstandard.ZstdCompressor:
-    if not hasattr(_per_thread, "compressor"):
-        _per_thread.compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL)
-    return _per_thread.compressor
+def _zstd(level: int) -> zstandard.ZstdCompressor:
+    """This thread's own. One for archives holds too much memory to be kept."""
+    kept = vars(_per_thread).setdefault("compressors", {})
+    compressor = kept.get(level) or zstandard.ZstdCompressor(level=level)
+    if level <= ZSTD_LEVEL:
+        kept[level] = compressor
+    return compressor

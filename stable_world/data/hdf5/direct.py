@@ -1,21 +1,22 @@
 """Reads the chunks of a column straight from the file, without HDF5."""
 
 import itertools
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 
 import h5py
 import numpy as np
 
 from stable_world.data.commits.journal import PagedFile
-from stable_world.data.hdf5.checksums import STORED_BLOCK, STORED_VALUES, Checksums, verified
+from stable_world.data.hdf5.checksums import Checksums, verified
 from stable_world.data.hdf5.chunk_index import ChunkPlaces
 from stable_world.data.hdf5.source import Source
 from stable_world.data.hdf5.text_heap import TextHeap
 from stable_world.data.schema import TEXT, ColumnType
-from stable_world.data.store import Column, DamagedRowsError, MemoryColumn, Wanted
+from stable_world.data.store import Column, DamagedRowsError, FillingColumn, MemoryColumn, Wanted
 
 _UNPACKED_BYTES, _SHARED_BYTES = 64 * 2**20, 8192
+#: Chunks of this many bytes together are verified at once, while they are in the CPU's cache.
+_GROUP_BYTES = 2**18
 
 
 class DirectColumn(Column):
@@ -51,26 +52,30 @@ class DirectColumn(Column):
     def wanted(self, rows: np.ndarray) -> Iterable[Wanted]:
         numbers = np.unique(self.chunks_for(rows))
         is_shared = self._chunk_rows > 1 and self.sizes.max(initial=0) < _SHARED_BYTES
-        places = self.offsets[numbers].tolist(), self.sizes[numbers].tolist()
-        return [Wanted(self.file, *places, bool(is_shared))]
+        return [Wanted(self.file, *self._places(numbers), bool(is_shared))]
+
+    def _places(self, numbers: np.ndarray | list[int]) -> tuple[list[int], list[int]]:
+        return self.offsets[numbers].tolist(), self.sizes[numbers].tolist()
+
+    def _seeds(self, numbers: np.ndarray) -> list[int]:
+        return (numbers * self._chunk_rows + self.salt).tolist()
 
     def _stored(self, number: int) -> bytes:
         return self.file.read_at(int(self.offsets[number]), int(self.sizes[number]))
 
     def _chunks(self, numbers: np.ndarray) -> Iterator[tuple[bytes, bool]]:
         """Each chunk, and whether its checksum is there and right."""
-        places = self.offsets[numbers].tolist(), self.sizes[numbers].tolist()
-        chunks = self.file.read_each(*places)
+        chunks = self.file.read_each(*self._places(numbers))
         if self._checksums is None:
             return zip(chunks, itertools.repeat(False))
-        return verified(chunks, numbers * self._chunk_rows + self._checksums.salt)
+        return verified(chunks, self._seeds(numbers))
 
     def _damage(self, number: int) -> DamagedRowsError:
         return DamagedRowsError(number * self._chunk_rows, (number + 1) * self._chunk_rows)
 
 
-class _BlockColumn(DirectColumn):
-    """Chunks of many rows. Each stretch of rising rows in one chunk is read at once."""
+class RawColumn(DirectColumn):
+    """Chunks without filters or checksums. Each stretch of rising rows in one is read at once."""
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         if not len(rows):
@@ -86,15 +91,8 @@ class _BlockColumn(DirectColumn):
         shifts = np.cumsum(spans) - spans - starts
         return stretches.take(rows + np.repeat(shifts, ends - firsts), 0)
 
-    @abstractmethod
     def _stretches(self, numbers: np.ndarray, within: np.ndarray, spans: np.ndarray) -> np.ndarray:
         """From each of these chunks, ``spans`` rows that start at its row ``within``."""
-
-
-class RawColumn(_BlockColumn):
-    """Chunks without filters or checksums."""
-
-    def _stretches(self, numbers: np.ndarray, within: np.ndarray, spans: np.ndarray) -> np.ndarray:
         out = np.empty((int(spans.sum()), *self.kind.shape), self.kind.dtype)
         view, width, place = out.reshape(-1).view(np.uint8).data, self.kind.row_bytes, 0
         offsets = np.where(self.sizes[numbers], self.offsets[numbers] + within * width, -1)
@@ -109,7 +107,7 @@ class RawColumn(_BlockColumn):
         return out
 
 
-class CheckedColumn(_BlockColumn):
+class CheckedColumn(DirectColumn, FillingColumn):
     """Small columns and archives, whose chunks are read whole to be verified."""
 
     _checksums: Checksums
@@ -121,17 +119,27 @@ class CheckedColumn(_BlockColumn):
         self._last_chunk = self._stored(self._last) if self._last >= 0 else b""
         self._unpacked: dict[int, bytes] = {}
 
-    def _stretches(self, numbers: np.ndarray, within: np.ndarray, spans: np.ndarray) -> np.ndarray:
-        width, parts = self.kind.row_bytes, []
-        is_archive = self._checksums.packing != "deflate"
-        chunks = [(b"", False)] * len(numbers) if is_archive else self._chunks(numbers)
-        starts, stops = (within * width).tolist(), ((within + spans) * width).tolist()
-        for (chunk, is_verified), start, stop in zip(chunks, starts, stops, strict=True):
-            if is_verified and chunk.startswith(STORED_BLOCK):
-                parts.append(chunk[STORED_VALUES + start : STORED_VALUES + stop])
-            else:
-                parts.append(self._unpack(int(numbers[len(parts)]))[start:stop])
-        return np.frombuffer(bytearray().join(parts), self.kind.dtype).reshape(-1, *self.kind.shape)
+    def take_into(self, rows: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        chunks, within = np.divmod(rows, self._chunk_rows)
+        is_first = np.ones(len(rows), bool)  # Of a stretch of rows in one chunk.
+        is_first[1:] = chunks[1:] != chunks[:-1]
+        firsts, stretch = is_first.nonzero()[0], is_first.cumsum() - 1
+        step = max(1, _GROUP_BYTES // self._checksums.chunk_bytes)
+        edges = [*firsts[::step].tolist(), len(rows)]
+        for start, stop in itertools.pairwise(edges):
+            first = stretch[start]
+            values = self._values(chunks[firsts[first : first + step]])
+            out[places[start:stop]] = values[stretch[start:stop] - first, within[start:stop]]
+
+    def _values(self, numbers: np.ndarray) -> np.ndarray:
+        """The rows of each of these chunks."""
+        shape, dtype = (len(numbers), self._chunk_rows, *self.kind.shape), self.kind.dtype
+        if self._checksums.packing == "deflate":
+            chunks = list(self.file.read_each(*self._places(numbers)))
+            stored = self._checksums.stored_values(chunks, self._seeds(numbers))
+            if stored is not None:
+                return stored.view(dtype).reshape(shape)
+        return np.frombuffer(b"".join(map(self._unpack, numbers.tolist())), dtype).reshape(shape)
 
     def _unpack(self, number: int) -> bytes:
         """The slow way, for archives and edits. The latest chunks are kept."""
@@ -167,7 +175,7 @@ class TextColumn(DirectColumn):
 
     def _load(self, numbers: list[int]) -> MemoryColumn:
         heap = TextHeap(self.file)
-        self.file.expect(self.offsets[numbers].tolist(), self.sizes[numbers].tolist())
+        self.file.expect(*self._places(numbers))
         values = np.empty((len(numbers), self._chunk_rows, *self.kind.shape), TEXT)
         damaged = np.zeros(len(numbers), bool)
         for position, number in enumerate(numbers):

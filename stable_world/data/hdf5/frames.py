@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import zstandard
 
-from stable_world.data.hdf5.checksums import TRAILER
+from stable_world.data.hdf5.checksums import SKIPPABLE_FRAME, TRAILER
 from stable_world.data.hdf5.compression import compress, decompressor
 from stable_world.data.hdf5.direct import DirectColumn
+from stable_world.data.hdf5.raw_frames import RawReader
 from stable_world.data.store import DamagedRowsError, FillingColumn
 
 #: Chunks under this size are decompressed many at a time, which saves more than joining them costs.
@@ -16,6 +17,14 @@ _JOINED_BYTES = 8192
 
 
 class ZstdFrames(FillingColumn):
+    #: Of each row's chunk.
+    offsets: np.ndarray
+    sizes: np.ndarray
+
+    @abstractmethod
+    def _files_and_seeds(self, rows: np.ndarray) -> tuple[list[int], list[int]] | None:
+        """Each row's file descriptor and checksum seed, if the system alone can read them."""
+
     @abstractmethod
     def _chunks(self, rows: np.ndarray) -> Iterator[tuple[bytes, bool]]:
         """Each row's chunk, and whether its checksum is there and right."""
@@ -25,6 +34,27 @@ class ZstdFrames(FillingColumn):
         """For a chunk without a right checksum: its row's value, or None to decompress it."""
 
     def take_into(self, rows: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
+        flat, width = out.reshape(-1).view(np.uint8).data, self.kind.row_bytes
+        if width >= _JOINED_BYTES and (may_be_raw := self.sizes[rows] > width).any():
+            is_left = ~may_be_raw
+            is_left[may_be_raw] = ~self._read_raw(rows[may_be_raw], flat, places[may_be_raw])
+            rows, places = rows[is_left], places[is_left]
+        self._decompress(rows, out, places)
+
+    def _read_raw(self, rows: np.ndarray, flat: memoryview, places: np.ndarray) -> np.ndarray:
+        """Which of these rows were raw frames with the right checksum, and are in place now."""
+        reader = RawReader(width := self.kind.row_bytes, SKIPPABLE_FRAME)
+        is_raw = self.sizes[rows] == reader.chunk_size
+        if (found := self._files_and_seeds(rows := rows[is_raw])) is None:
+            return np.zeros_like(is_raw)
+        offsets, starts = self.offsets[rows].tolist(), (places[is_raw] * width).tolist()
+        is_raw[is_raw] = [
+            reader.read(descriptor, offset, seed, flat, start)
+            for descriptor, seed, offset, start in zip(*found, offsets, starts, strict=True)
+        ]
+        return is_raw
+
+    def _decompress(self, rows: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
         open_frames, width = decompressor().stream_reader, self.kind.row_bytes
         flat = out.reshape(-1).view(np.uint8).data
 
@@ -82,6 +112,11 @@ class FrameColumn(DirectColumn, ZstdFrames):
                 raise self._damage(row)
             streams.append(stream)
         return streams
+
+    def _files_and_seeds(self, rows: np.ndarray) -> tuple[list[int], list[int]] | None:
+        if not (self._checksums and self.file.is_on_disk):
+            return None
+        return [self.file.descriptor] * len(rows), (rows + self.salt).tolist()
 
     def stand_in(self, row: int, chunk: bytes) -> np.ndarray | None:
         if not chunk and self._fill is not None:

@@ -104,8 +104,8 @@ class JoinedFrames(ZstdFrames, JoinedColumn):
     def __init__(self, kind: ColumnType, parts: Sequence[Part], own: Sequence[FrameColumn]) -> None:
         super().__init__(kind, parts)
         self._own = own
-        self._offsets = np.concatenate([column.offsets for column in own])
-        self._sizes = np.concatenate([column.sizes for column in own])
+        self.offsets = np.concatenate([column.offsets for column in own])
+        self.sizes = np.concatenate([column.sizes for column in own])
         self._salts = np.array([c.salt - part.start for c, part in zip(own, parts, strict=True)])
 
     @functools.cached_property
@@ -115,11 +115,14 @@ class JoinedFrames(ZstdFrames, JoinedColumn):
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if key != "_descriptors"}
 
-    def _chunks(self, rows: np.ndarray) -> Iterator[tuple[bytes, bool]]:
+    def _files_and_seeds(self, rows: np.ndarray) -> tuple[list[int], list[int]]:
         numbers = np.searchsorted(self._stops, rows, "right")
-        places = self._descriptors[numbers], self._sizes[rows], self._offsets[rows]
-        chunks = map(os.pread, *(each.tolist() for each in places))
-        return verified(chunks, self._salts[numbers] + rows)
+        return self._descriptors[numbers].tolist(), (self._salts[numbers] + rows).tolist()
+
+    def _chunks(self, rows: np.ndarray) -> Iterator[tuple[bytes, bool]]:
+        descriptors, seeds = self._files_and_seeds(rows)
+        places = self.sizes[rows].tolist(), self.offsets[rows].tolist()
+        return verified(map(os.pread, descriptors, *places), seeds)
 
     def stand_in(self, row: int, chunk: bytes) -> np.ndarray | None:
         number = int(self._stops.searchsorted(row, "right"))
@@ -129,7 +132,7 @@ class JoinedFrames(ZstdFrames, JoinedColumn):
 
 def joined(kind: ColumnType, parts: Sequence[Part]) -> Column:
     frames = [part.column for part in parts if isinstance(part.column, FrameColumn)]
-    on_disk = [column for column in frames if column.file.descriptor >= 0 and not column.file.pages]
+    on_disk = [column for column in frames if column.file.is_on_disk]
     if len(on_disk) == len(parts):
         return JoinedFrames(kind, parts, on_disk)
     return JoinedColumn(kind, parts)

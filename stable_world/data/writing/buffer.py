@@ -1,6 +1,7 @@
 """Collects the rows of one episode into columns, compressing frames as they arrive."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +12,11 @@ import zstandard
 from stable_world.core.episode import Row, is_action, is_skipped, padded_action
 from stable_world.core.values import ListArray
 from stable_world.data import codecs
-from stable_world.data.hdf5.compression import Compressor, Encode, compress
+from stable_world.data.hdf5.compression import Compressor, Encode, Method, MethodChooser, compress
 from stable_world.data.schema import (
     FRAME_SIZE,
     LOSSLESS,
+    ZSTD_LEVEL,
     ColumnType,
     Frames,
     UnstorableKeyError,
@@ -89,6 +91,7 @@ class EpisodeBuffer:
         self._codecs = frames
         #: For each lossy key, the step that would carry on its video, and the encoder.
         self._encoders: dict[str, tuple[int, Encode]] = {}
+        self._choosers: dict[str, MethodChooser] = defaultdict(MethodChooser)
         self._skip_keys, self._lists_may_grow = list(skip_keys), lists_may_grow
         self._compressor = compressor or Compressor()
         self._spool, self._numbers = Spool(budget), itertools.count()
@@ -193,7 +196,7 @@ class EpisodeBuffer:
         if frame is self._last_frames.get(key) and column.kind.codec != "video":
             column.values.append(column.values[-1])
         elif column.kind.codec == LOSSLESS:
-            column.values.append(self._spooled(frame))
+            column.values.append(self._spooled(frame, self._choosers[key].method_for(frame)))
         else:
             following, encode = self._encoders.pop(key, (-1, None))
             encode = encode if encode and following == step else codecs.encoder(column.kind)
@@ -209,8 +212,8 @@ class EpisodeBuffer:
         self._last_frames.pop(key, None)
         column.steps.append(step)  # type: ignore[attr-defined]
 
-    def _spooled(self, frame: np.ndarray, encode: Encode | None = None) -> tuple[int, np.dtype]:
-        self._compressor.add(frame, self._spool.add, encode)
+    def _spooled(self, frame: np.ndarray, method: Method = ZSTD_LEVEL) -> tuple[int, np.dtype]:
+        self._compressor.add(frame, self._spool.add, method)
         return next(self._numbers), frame.dtype
 
     def _shifted(self, actions: EpisodeColumn) -> EpisodeColumn:

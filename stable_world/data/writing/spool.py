@@ -1,12 +1,14 @@
 """Keeps the frames of episodes that are under way, in bounded memory and one open file."""
 
 import array
-import itertools
 import math
 import os
 import tempfile
+import threading
 import weakref
-from collections import deque
+from collections import defaultdict, deque
+
+from stable_world.core.files import write_all
 
 # Each spool may hold this much whatever its budget, and there may be thousands.
 _PAGE_BYTES = 64 * 2**10
@@ -16,23 +18,18 @@ class _PageFile:
     """A temporary file without a name, so that a kill leaves nothing behind."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with the last spool)
-        weakref.finalize(self, self._file.close)
-        self._unused = itertools.count()
-        self.freed: deque[int] = deque()
+        self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with the last spool)
+        weakref.finalize(self, self.file.close)
+        self._end, self._lock = 0, threading.Lock()
+        #: By their number of pages, where the stretches lie that no spool needs any more.
+        self.freed: defaultdict[int, deque[int]] = defaultdict(deque)
 
-    def write(self, data: bytearray) -> int:
-        try:
-            page = self.freed.popleft()
-        except IndexError:
-            page = next(self._unused)
-        written = 0
-        while written < len(data):
-            written += os.pwrite(self._file.fileno(), data[written:], page * _PAGE_BYTES + written)
-        return page
-
-    def read(self, page: int, start: int, stop: int) -> bytes:
-        return os.pread(self._file.fileno(), stop - start, page * _PAGE_BYTES + start)
+    def room_for(self, pages: int) -> int:
+        with self._lock:
+            if self.freed[pages]:
+                return self.freed[pages].popleft()
+            self._end += pages * _PAGE_BYTES
+            return self._end - pages * _PAGE_BYTES
 
 
 #: By process id: a fork must not write to its parent's.
@@ -45,53 +42,53 @@ class Spool:
     _file: _PageFile
 
     def __init__(self, budget: float) -> None:
-        self._budget = budget
-        self._offsets = array.array("q", [0])
-        #: All the bytes are those of these pages, and then the tail.
-        self._pages = array.array("q")
-        self._tail = bytearray()
-
-    @property
-    def size(self) -> int:
-        return self._offsets[-1]
+        self.size, self._budget = 0, budget
+        #: The first strings stay in memory, the next lie in the file, and the last wait for it.
+        self._first: list[bytes] = []
+        self._offsets, self._sizes = array.array("q"), array.array("q")
+        self._last: list[bytes] = []
+        self._last_bytes = 0
+        self._stretches: list[tuple[int, int]] = []
 
     def add(self, data: bytes) -> None:
         """If the disk is full, nothing is added."""
-        size = self._offsets[-1] + len(data)
-        if size > self._budget and len(self._tail) >= _PAGE_BYTES:
-            self._spill()
-        self._tail += data
-        self._offsets.append(size)
+        if self.size + len(data) <= self._budget:
+            self._first.append(data)
+        else:
+            if self._last_bytes >= _PAGE_BYTES:
+                self._spill()
+            self._last.append(data)
+            self._last_bytes += len(data)
+        self.size += len(data)
 
     def get(self, number: int) -> bytes:
-        return self._read(self._offsets[number], self._offsets[number + 1])
+        if (later := number - len(self._first)) < 0:
+            return self._first[number]
+        if later >= len(self._sizes):
+            return self._last[later - len(self._sizes)]
+        return os.pread(self._file.file.fileno(), self._sizes[later], self._offsets[later])
 
     def _spill(self) -> None:
-        if not self._pages:
+        if not self._stretches:
             self._file = _page_files[os.getpid()] = _page_files.get(os.getpid()) or _PageFile()
-        while len(self._tail) >= _PAGE_BYTES:
-            self._pages.append(self._file.write(self._tail[:_PAGE_BYTES]))
-            del self._tail[:_PAGE_BYTES]
+        pages = math.ceil(self._last_bytes / _PAGE_BYTES)
+        offset = self._file.room_for(pages)
+        self._stretches.append((pages, offset))
+        write_all(self._file.file.fileno(), b"".join(self._last), offset)
+        for data in self._last:
+            self._offsets.append(offset)
+            self._sizes.append(len(data))
+            offset += len(data)
+        self._last, self._last_bytes = [], 0
 
-    def _read(self, start: int, stop: int) -> bytes:
-        parts: list[bytes | memoryview] = []
-        spilled = len(self._pages) * _PAGE_BYTES
-        while start < min(stop, spilled):
-            position, within = divmod(start, _PAGE_BYTES)
-            length = min(stop - start, _PAGE_BYTES - within)
-            parts.append(self._file.read(self._pages[position], within, within + length))
-            start += length
-        if stop > spilled:
-            parts.append(memoryview(self._tail)[start - spilled : stop - spilled])
-        return b"".join(parts)
+    def __getstate__(self) -> tuple[list[bytes]]:
+        count = len(self._first) + len(self._sizes) + len(self._last)
+        return ([self.get(number) for number in range(count)],)
 
-    def __getstate__(self) -> "tuple[bytes, array.array[int]]":
-        return self._read(0, self.size), self._offsets
-
-    def __setstate__(self, state: "tuple[bytes, array.array[int]]") -> None:
-        self._budget, self._pages = math.inf, array.array("q")
-        self._tail, self._offsets = bytearray(state[0]), state[1]
+    def __setstate__(self, state: tuple[list[bytes]]) -> None:
+        Spool.__init__(self, math.inf)
+        self._first, self.size = state[0], sum(map(len, state[0]))
 
     def __del__(self) -> None:
-        if self._pages:
-            self._file.freed.extend(self._pages)
+        for pages, offset in self._stretches:
+            self._file.freed[pages].append(offset)

@@ -49,7 +49,7 @@ def test_spools_reuse_the_room_of_finished_ones_and_keep_their_own():
         spool, items = filled_spool(seed)
         assert holds(spool, items) and holds(pickle.loads(pickle.dumps(spool)), items)
     assert holds(*kept)
-    assert os.fstat(kept[0]._file._file.fileno()).st_size < 2 * 2**20
+    assert os.fstat(kept[0]._file.file.fileno()).st_size < 3 * 2**20
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

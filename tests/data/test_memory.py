@@ -1,0 +1,27 @@
+"""The memory of a large batch is used again, but never while any part of it is held."""
+
+import numpy as np
+import pytest
+import torch
+
+from stable_world.data import memory
+
+
+def batch():
+    return memory.empty((8, 2**20), np.dtype("f4"))
+
+
+@pytest.mark.parametrize(
+    "part",
+    [lambda a: a[1][2:].view("u1"), lambda a: torch.from_numpy(a)[3], lambda a: a[0].data],
+    ids=["array", "tensor", "memoryview"],
+)
+def test_memory_is_reused_only_after_its_last_view(part):
+    memory._spare.clear()
+    first = batch()
+    address, held = first.ctypes.data, part(first)
+    del first
+    second = batch()
+    assert second.ctypes.data != address and not memory._spare
+    del held
+    assert len(memory._spare) == 1 and batch().ctypes.data == address
