@@ -106,7 +106,7 @@ def _is_library(value: object) -> bool:
     module = None if inspect.ismethod(value) else inspect.getmodule(value)
     return module is not None and (
         module.__name__.partition(".")[0] in {"stable_world", *sys.stdlib_module_names}
-        or "-packages" in (getattr(module, "__file__", None) or "")
+        or "-packages" in str(getattr(module, "__file__", ""))
     )
 
 

@@ -1,4 +1,5 @@
 import importlib.util
+import runpy
 import types
 from functools import partial
 
@@ -81,3 +82,14 @@ def test_comments_do_not_count_and_a_file_edited_since_its_import_proves_nothing
     edited = rule("plain", "def rule(i):\n    return i>22\n")
     assert verdict(fingerprint(plain), fingerprint(edited)) == "cannot tell"
     assert verdict(fingerprint(tidy), fingerprint(edited)) == "differs"
+
+
+def test_a_script_that_was_run_by_its_path_object(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from stable_world.provenance.fingerprints import fingerprint\n"
+        "def one(info): return 1\n"
+        "def two(info): return 2\n"
+        "marks = fingerprint(one), fingerprint(two)\n"
+    )
+    one, two = runpy.run_path(script)["marks"]
+    assert one != two
