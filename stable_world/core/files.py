@@ -38,20 +38,28 @@ def sync_folder(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """A hidden path for a new file or folder, which becomes ``target`` if the block ends well."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_path(target)
-    try:
-        _remove(draft)  # Of a killed process that had our number.
+def staged(target: Path, *, is_locked: bool = False) -> Iterator[Path]:
+    """A draft that becomes ``target`` if the block ends well."""
+    with drafted(target, is_locked=is_locked) as draft:
         yield draft
         put_in_place(draft, target)
+
+
+@contextlib.contextmanager
+def drafted(target: Path, *, is_locked: bool = False) -> Iterator[Path]:
+    """A free, hidden path for a new file or folder. What is still there in the end is removed."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_path(target, is_locked=is_locked)
+    try:
+        _remove(draft)  # A killed process left it.
+        yield draft
     finally:
         _remove(draft)
 
 
-def draft_path(target: Path) -> Path:
-    return target.with_name(f".{target.name}.{os.getpid()}.tmp")
+def draft_path(target: Path, *, is_locked: bool = False) -> Path:
+    """Each process has its own. Under a lock all share one, so the next finds what a kill left."""
+    return target.with_name(f".{target.name}{'' if is_locked else f'.{os.getpid()}'}.new")
 
 
 def put_in_place(draft: Path, target: Path) -> None:

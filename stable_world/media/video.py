@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stable_world.core.files import PathLike, draft_path, put_in_place
+from stable_world.core.files import PathLike, drafted, put_in_place
 from stable_world.core.values import to_array
 from stable_world.errors import StableWorldError, UsageError, unknown_name
 from stable_world.media.images import viewable
@@ -77,7 +77,7 @@ class VideoWriter:
             raise UsageError(f"fps must be a positive number, not {fps!r}.")
         if self._format == "gif" and float(fps) > MAX_GIF_FPS:
             raise UsageError(f"A GIF plays at {MAX_GIF_FPS} fps at most, not {fps}. Use mp4.")
-        self._fps, self._staged = float(fps), draft_path(self.path)
+        self._fps = float(fps)
         self._encoder: PyAVPlugin | None = None
         self._cleanup = contextlib.ExitStack()
 
@@ -101,7 +101,7 @@ class VideoWriter:
             if self._encoder is None:
                 raise UsageError(f"{self.path} was given no frames.")
             finish(self._encoder)
-            put_in_place(self._staged, self.path)
+            put_in_place(self._draft, self.path)
         return self.path
 
     def discard(self) -> None:
@@ -119,12 +119,11 @@ class VideoWriter:
     def _start(self, height: int, width: int) -> "PyAVPlugin":
         import imageio.v3
 
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._cleanup.callback(self._staged.unlink, missing_ok=True)
+        self._draft: Path = self._cleanup.enter_context(drafted(self.path))
         # A player can begin such an mp4 before it has all of it.
         layout = {"movflags": "+faststart"} if self._format == "mp4" else {}
         encoder: PyAVPlugin = imageio.v3.imopen(  # type: ignore[call-overload]
-            self._staged,
+            self._draft,
             "w",
             plugin="pyav",
             extension=f".{self._format}",

@@ -7,14 +7,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypedDict
 
-from stable_world.core.files import put_in_place, read_json, rename, staged, sync_folder
+from stable_world.core.files import draft_path, put_in_place, read_json, rename, staged, sync_folder
 from stable_world.core.validation import validated
 from stable_world.errors import UsageError
 from stable_world.runs.formats import VERSION
 
 _MANIFEST = "checkpoint.json"
 # What a save leaves while it runs. No checkpoint's name starts with a dot.
-_STAGED, _SPARE, _TRASH, _LINK, _REPLACED = ".staged", ".spare", ".trash", ".link", ".replaced-"
+_SPARE, _TRASH, _LINK, _REPLACED = ".spare", ".trash", ".link", ".replaced-"
+_OLD_DRAFT = ".staged"  # Of earlier releases.
 
 
 class _Manifest(TypedDict):
@@ -34,6 +35,7 @@ class Checkpoints:
         self.folder = folder
         self.last = folder / "last"
         self.keep_last = keep_last
+        self._draft = draft_path(folder / "checkpoint", is_locked=True)
         folder.mkdir(parents=True, exist_ok=True)
         self._tidy()
 
@@ -44,7 +46,7 @@ class Checkpoints:
                 f"{name!r} cannot name a checkpoint. Use letters, digits and . _ = + -, "
                 "and any name but 'last'."
             )
-        draft, target = self.folder / _STAGED, self.folder / name
+        draft, target = self._draft, self.folder / name
         try:
             draft.mkdir()
             write(draft)
@@ -73,7 +75,7 @@ class Checkpoints:
     def _set_aside(self, checkpoint: Path) -> None:
         # No one call replaces a folder, so `last` rests on a copy while its own is swapped.
         if self._is_last(checkpoint):
-            with staged(self.folder / _SPARE) as spare:
+            with staged(self.folder / _SPARE, is_locked=True) as spare:
                 shutil.copytree(checkpoint, spare)
             self._point_last_to(_SPARE)
         rename(checkpoint, self.folder / f"{_REPLACED}{checkpoint.name}")
@@ -102,8 +104,8 @@ class Checkpoints:
 
     def _tidy(self) -> None:
         (self.folder / _LINK).unlink(missing_ok=True)
-        drafts = self.folder.glob(f".{_SPARE}.*")
-        for leftover in (*(self.folder / name for name in (_TRASH, _STAGED, _SPARE)), *drafts):
+        drafts = self._draft, draft_path(self.folder / _SPARE, is_locked=True)
+        for leftover in (*(self.folder / name for name in (_TRASH, _OLD_DRAFT, _SPARE)), *drafts):
             if leftover.exists() and not self._is_last(leftover):
                 shutil.rmtree(leftover)
         for replaced in list(self.folder.glob(f"{_REPLACED}*")):

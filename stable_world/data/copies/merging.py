@@ -6,8 +6,9 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from stable_world.core.episode import PRESENT
-from stable_world.core.files import PathLike
+from stable_world.core.files import PathLike, staged
 from stable_world.data.codecs import checked_frames
+from stable_world.data.commits.journal import journal_path
 from stable_world.data.commits.locks import sole_writer
 from stable_world.data.copies.alignment import aligned_columns, kept_columns
 from stable_world.data.copies.copying import write_copy
@@ -18,7 +19,6 @@ from stable_world.data.opening import find_files
 from stable_world.data.paths import dataset_path
 from stable_world.data.reader import DatasetLike, DatasetReader, episode_ranges, open_dataset
 from stable_world.data.schema import NO_SEED, Frames
-from stable_world.data.writing.writer import publish, staging_path
 from stable_world.errors import DatasetError, UsageError, name_list, warn
 
 
@@ -149,13 +149,10 @@ def _copy(
             if "seed" in skip_keys:
                 for selection in selections:
                     selection.seeds[:] = NO_SEED
-            staged = staging_path(real)
-            try:
-                metadata = _metadata(selections, dropped)
-                write_copy(staged, selections, kept, metadata, archive=archive, verbose=verbose)
-                publish(staged, real)
-            finally:
-                staged.unlink(missing_ok=True)
+            metadata = _metadata(selections, dropped)
+            with staged(real, is_locked=True) as draft:
+                write_copy(draft, selections, kept, metadata, archive=archive, verbose=verbose)
+            journal_path(real).unlink(missing_ok=True)  # The old file needed it until now.
     except OSError as error:
         if not error.errno:
             raise

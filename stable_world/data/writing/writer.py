@@ -12,7 +12,7 @@ from typing import Self
 
 import h5py
 
-from stable_world.core.files import is_at, put_in_place, rename, sync_folder
+from stable_world.core.files import drafted, is_at, rename, sync_folder
 from stable_world.data import schema
 from stable_world.data.commits.history import CommitCounter, fingerprint
 from stable_world.data.commits.journal import TransactionalFile, journal_path
@@ -33,19 +33,6 @@ MAX_COMMIT_INTERVAL = 1.0
 _WORK_PER_COMMIT = 20
 _CONTENTS_SHARE = 0.1
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
-
-
-def staging_path(path: Path) -> Path:
-    """Where the sole writer builds a new file before ``publish``. What was there is removed."""
-    staged = path.with_name(f".{path.name}.new")
-    staged.unlink(missing_ok=True)
-    return staged
-
-
-def publish(staged: Path, path: Path) -> None:
-    """Put a whole, synced file in place of ``path`` in one step."""
-    put_in_place(staged, path)
-    journal_path(path).unlink(missing_ok=True)  # The old file needed it until now.
 
 
 class DatasetWriter:
@@ -191,9 +178,9 @@ class DatasetWriter:
         self.metadata = stored | {"runs": [*stored["runs"][:-1], *map(dict, stored["runs"][-1:])]}
 
     def _open(self) -> None:
-        target = self.path if self.before else staging_path(self.path)
+        target = self.path
         if not self.before:
-            self._handles.callback(target.unlink, missing_ok=True)
+            target = self._handles.enter_context(drafted(self.path, is_locked=True))
         self._file = self._handles.enter_context(TransactionalFile(target))
         self._handles.enter_context(no_hdf5_writer(target))
         start = fingerprint(self._file) if self.before else None
