@@ -2,7 +2,7 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import torch
 from torch.distributions import Distribution, Transform
@@ -12,6 +12,13 @@ _PARALLEL = torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel
 _COMPILED, _REPLICATED = "_orig_mod", "module"
 _MODULE_BOOKKEEPING = frozenset(vars(torch.nn.Module()))
 _DISTRIBUTION_CACHES = ("_param", "_cached_x_y", "_cache_size", "_validate_args")
+
+
+def collate_with(kind: type, collate: Callable[..., object]) -> None:
+    """Teach ``default_collate`` a type, in the way that its documentation gives."""
+    from torch.utils.data._utils.collate import default_collate_fn_map
+
+    default_collate_fn_map[kind] = collate
 
 
 def job_store() -> "torch.distributed.Store":

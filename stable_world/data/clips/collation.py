@@ -6,7 +6,8 @@ from itertools import chain, repeat
 from typing import Any
 
 from torch.utils.data import default_collate
-from torch.utils.data._utils.collate import default_collate_fn_map
+
+from stable_world.quirks.torch import collate_with
 
 #: Tensors and texts by key, or whatever a transform makes of them.
 Sample = dict[str, Any]
@@ -43,5 +44,4 @@ def _collate(clips: Sequence[Clip], *, collate_fn_map: object = None) -> Sample:
     return default_collate([dict(clip) for clip in clips]) if whole is None else whole
 
 
-# The way that default_collate's documentation gives to teach it a type.
-default_collate_fn_map[Clip] = _collate
+collate_with(Clip, _collate)
