@@ -8,7 +8,7 @@ import numpy as np
 
 from stable_world.core.episode import Row
 from stable_world.core.files import PathLike, staged
-from stable_world.core.progress import ProgressBar, notify
+from stable_world.core.progress import ProgressBar, notify, with_verbosity
 from stable_world.data.reader import DatasetReader, open_dataset
 from stable_world.data.writing.episode_writer import FINAL
 from stable_world.errors import DatasetError, Default, UsageError, import_extra, whole_number
@@ -38,6 +38,7 @@ class _Feature(TypedDict):
     names: list[str] | None
 
 
+@with_verbosity
 def export_lerobot(
     dataset: Any,
     folder: PathLike,

@@ -1,9 +1,19 @@
 """Progress bars and notices. ``verbose=0`` silences both."""
 
+import contextlib
+import functools
+import inspect
 import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import ParamSpec, TypeVar
 
 from tqdm import tqdm
 from tqdm.std import TqdmDefaultWriteLock
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_verbose = ContextVar("verbose", default=1)
 
 
 class ProgressBar(tqdm):
@@ -23,14 +33,38 @@ class ProgressBar(tqdm):
 ProgressBar.set_lock(TqdmDefaultWriteLock.th_lock)
 
 
-def notify(message: str, verbose: int) -> None:
-    """Log through loguru, whose handlers are the user's: by default, stderr."""
-    if verbose:
+def notify(message: str, verbose: int | None = None) -> None:
+    """Log through loguru, whose handlers are the user's: by default, stderr.
+
+    Code that lies far below the user's call leaves ``verbose`` out, and follows ``verbosity``.
+    """
+    if _verbose.get() if verbose is None else verbose:
         from loguru import logger  # Workers never notify, and need not pay for the import.
 
         with ProgressBar.external_write_mode(sys.stderr):
             bare = _in_notebook()
             logger.opt(depth=1, raw=bare).info(message + "\n" * bare)
+
+
+@contextlib.contextmanager
+def verbosity(verbose: int) -> Iterator[None]:
+    token = _verbose.set(verbose)
+    try:
+        yield
+    finally:
+        _verbose.reset(token)
+
+
+def with_verbosity(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Run a function under the ``verbosity`` of its keyword-only ``verbose``."""
+    default = inspect.signature(function).parameters["verbose"].default
+
+    @functools.wraps(function)
+    def call(*given: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        with verbosity(bool(keywords.get("verbose", default))):
+            return function(*given, **keywords)
+
+    return call
 
 
 def _in_notebook() -> bool:

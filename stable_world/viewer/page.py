@@ -7,6 +7,7 @@ from typing import overload
 
 from stable_world import pages
 from stable_world.core.files import PathLike, write_atomically
+from stable_world.core.progress import with_verbosity
 from stable_world.data.reader import DatasetLike, open_dataset
 from stable_world.errors import UsageError, whole_number
 from stable_world.viewer.episodes import EpisodeList
@@ -15,6 +16,7 @@ from stable_world.viewer.summary import DatasetSummary, summarize
 
 
 @overload
+@with_verbosity
 def view_dataset(
     dataset: DatasetLike,
     out: PathLike,
@@ -26,6 +28,7 @@ def view_dataset(
 
 
 @overload
+@with_verbosity
 def view_dataset(
     dataset: DatasetLike,
     out: None = None,
@@ -36,6 +39,7 @@ def view_dataset(
 ) -> DatasetSummary: ...
 
 
+@with_verbosity
 def view_dataset(
     dataset: DatasetLike,
     out: PathLike | None = None,

@@ -139,7 +139,7 @@ def gate_for_commit(path: Path, interrupted: Callable[[], bool]) -> Iterator[Non
     with _opened(gate, os.O_WRONLY | os.O_CREAT) as descriptor:
         with contextlib.suppress(_NoLocksError):
             if not _wait(descriptor, fcntl.LOCK_EX, QUIET_WAIT, interrupted):
-                notify(f"Waiting up to {COMMIT_PATIENCE:g} s for a reader of {path}.", verbose=1)
+                notify(f"Waiting up to {COMMIT_PATIENCE:g} s for a reader of {path}.")
                 if not _wait(descriptor, fcntl.LOCK_EX, COMMIT_PATIENCE, interrupted):
                     gate.unlink()  # A stopped reader keeps the old gate, and delays no more.
         yield

@@ -7,6 +7,7 @@ import numpy as np
 
 from stable_world.core.episode import PRESENT
 from stable_world.core.files import PathLike, staged
+from stable_world.core.progress import with_verbosity
 from stable_world.data.codecs import checked_frames
 from stable_world.data.commits.journal import journal_path
 from stable_world.data.commits.locks import sole_writer
@@ -22,6 +23,7 @@ from stable_world.data.schema import NO_SEED, Frames
 from stable_world.errors import DatasetError, UsageError, name_list, warn
 
 
+@with_verbosity
 def merge(
     sources: Iterable[DatasetLike],
     target: PathLike,
@@ -60,6 +62,7 @@ def merge(
     return _copy(selections, path, columns, skip_keys, frames, archive, overwrite, verbose)
 
 
+@with_verbosity
 def repack(
     source: DatasetLike,
     target: PathLike,

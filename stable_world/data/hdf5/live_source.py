@@ -49,7 +49,7 @@ class LiveSource(Source):
         began, is_announced = time.monotonic(), False
         while (waited := time.monotonic() - began) < READ_PATIENCE:
             if waited > locks.QUIET_WAIT and not is_announced:
-                notify(f"Waiting for a pause in the writing of {self.path}.", verbose=1)
+                notify(f"Waiting for a pause in the writing of {self.path}.")
                 is_announced = True
             with locks.gate_for_reading(self.path):
                 status = self._fresh_status()

@@ -13,7 +13,7 @@ import xxhash
 from stable_world.core.episode import Row
 from stable_world.core.files import PathLike
 from stable_world.core.plain import Json
-from stable_world.core.progress import ProgressBar, notify
+from stable_world.core.progress import ProgressBar, notify, with_verbosity
 from stable_world.data.imports import lerobot, minari
 from stable_world.data.imports.layouts import ALIASES, LAYOUTS, layout_of
 from stable_world.data.imports.plan import Columns, Plan, unwanted
@@ -37,6 +37,7 @@ _READING_ERRORS = (
 )
 
 
+@with_verbosity
 def import_dataset(
     source: PathLike,
     name: PathLike,

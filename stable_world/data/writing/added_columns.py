@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from stable_world.core.episode import PRESENT, is_action, is_skipped
 from stable_world.core.files import PathLike
-from stable_world.core.progress import ProgressBar
+from stable_world.core.progress import ProgressBar, with_verbosity
 from stable_world.core.values import to_array
 from stable_world.data.reader import DatasetLike, DatasetReader, open_dataset
 from stable_world.data.schema import TEXT, ColumnType, column_name
@@ -28,6 +28,7 @@ _TOLERANCE = 1e-3
 RowFunction = Callable[[dict[str, np.ndarray]], ArrayLike]
 
 
+@with_verbosity
 def add_column(
     dataset: DatasetLike,
     name: str,

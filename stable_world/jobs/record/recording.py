@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from stable_world.core.episode import EpisodeSpec, is_action
-from stable_world.core.progress import ProgressBar, notify
+from stable_world.core.progress import ProgressBar, notify, verbosity
 from stable_world.data.codecs import check_same_codecs, checked_frames
 from stable_world.data.hdf5.compression import Compressor, ThreadedCompressor
 from stable_world.data.reader import DatasetReader
@@ -77,7 +77,7 @@ def record_dataset(
     settings |= keep_settings(keep)
     if keep is not None and not isinstance(seeds, list):
         settings["first_wave"] = engine.pool.num_envs
-    with DatasetWriter(path, overwrite=mode == "overwrite") as writer:
+    with verbosity(engine.verbose), DatasetWriter(path, overwrite=mode == "overwrite") as writer:
         plan = plan_recording(writer.before, settings, mode, episodes, seeds, engine.verbose)
         if plan.done >= plan.total or tried(plan.run, plan.done) == tried(plan.run, plan.total):
             notify(f"{path} already has {writer.saved} episodes.", engine.verbose)

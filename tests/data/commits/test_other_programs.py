@@ -144,6 +144,16 @@ def test_a_stopped_reader_delays_one_commit_and_is_announced(path, monkeypatch, 
     assert capsys.readouterr().err.count(f"for a reader of {path}") == 1
 
 
+@pytest.mark.parametrize("verbose", [0, 1])
+def test_a_wait_is_announced_unless_the_call_is_to_be_silent(monkeypatch, capsys, verbose):
+    monkeypatch.setattr(locks, "COMMIT_PATIENCE", 0)
+    monkeypatch.setattr(locks, "_wait", lambda *_: False)
+    path = record("run", 1, verbose=verbose)
+    assert ("Waiting" in capsys.readouterr().err) == bool(verbose)
+    sw.data.add_column(path, "n", lambda rows: rows["seed"], inputs=["seed"], verbose=verbose)
+    assert ("Waiting" in capsys.readouterr().err) == bool(verbose)
+
+
 def test_ctrl_c_ends_the_wait_for_a_reader(path, monkeypatch):
     monkeypatch.setattr(locks, "QUIET_WAIT", 0)
     monkeypatch.setattr(locks, "COMMIT_PATIENCE", 3600)
