@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
+from typing import cast
 
 import numpy as np
 
@@ -184,4 +185,4 @@ def _metadata(selections: Sequence[Selection], dropped: Sequence[str]) -> Metada
     episodes = (
         pair for each in selections for pair in zip(each.runs, each.seeds.tolist(), strict=True)
     )
-    return agreed | {"runs": joined_runs(episodes, dropped)}
+    return cast(Metadata, agreed | {"runs": joined_runs(episodes, dropped)})

@@ -7,12 +7,14 @@ in place. docs/format.md has the layout.
 
 import json
 import zlib
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Required, TypedDict, cast
 
 import h5py
 import numpy as np
 
 from stable_world.errors import DatasetError
+from stable_world.provenance.records import EnvRecord, FailedEpisode, Run
 
 FORMAT_VERSION = 2
 VERSION_ATTRIBUTE = "stable_world_format"
@@ -20,11 +22,38 @@ VERSION_ATTRIBUTE = "stable_world_format"
 METADATA_ATTRIBUTE = "stable_world_metadata"
 _PART_BYTES = 4096
 
-Metadata = dict[str, Any]
+
+class Metadata(TypedDict, total=False):
+    """It is empty for another library's file."""
+
+    format_version: int
+    runs: list[Run]
+    #: The inputs of each column that ``add_column`` made.
+    added_columns: dict[str, list[str]]
+
+
+class _CheckedRun(TypedDict, total=False):
+    """What is computed with. The rest is only compared or shown, and bars no file from opening."""
+
+    first_episode: Required[int]
+    episodes: int
+    seed: int | list[int] | None
+    env: EnvRecord
+    skip_keys: list[str]
+    action_dtypes: dict[str, str]
+    errors: list[FailedEpisode]
+    rejected: int
+
+
+class _Checked(TypedDict, total=False):
+    runs: Required[list[_CheckedRun]]
+    added_columns: dict[str, list[str]]
 
 
 def read_metadata(file: h5py.File, path: object) -> Metadata:
     """The file's metadata with its ``format_version``; empty for another library's file."""
+    import msgspec  # Workers read no such file.
+
     try:
         if VERSION_ATTRIBUTE not in file.attrs:
             return {}
@@ -32,8 +61,9 @@ def read_metadata(file: h5py.File, path: object) -> Metadata:
         if isinstance(version, np.integer) and 1 <= version <= FORMAT_VERSION:
             stored = file.attrs[METADATA_ATTRIBUTE]
             metadata = json.loads(stored) if version == 1 else _decode(_read_text(file))
-            return {"format_version": int(version), **metadata, "runs": list(metadata["runs"])}
-    except (KeyError, TypeError, ValueError, OSError, RuntimeError) as error:
+            msgspec.convert(metadata, _Checked)
+            return cast(Metadata, {"format_version": int(version)} | metadata)
+    except (KeyError, TypeError, ValueError, OSError, RuntimeError, msgspec.MsgspecError) as error:
         raise DatasetError(
             f"The attribute {METADATA_ATTRIBUTE!r} of {path} is damaged ({error!r}). Copy the "
             "file again."
@@ -122,10 +152,10 @@ def _read_text(file: h5py.File) -> bytes:
     return text
 
 
-def _decode(text: bytes) -> Metadata:
+def _decode(text: bytes) -> dict[str, object]:
     head, *lines = json.loads(b"[%s]" % text.rstrip().replace(b"\n", b","))
-    runs: list[Metadata] = []
-    run: Metadata = {}
+    runs = []
+    run: dict[str, object] = {}
     for changed, *dropped in lines:
         run = run | changed
         for key in dropped:
@@ -134,7 +164,7 @@ def _decode(text: bytes) -> Metadata:
     return {**head, "runs": runs}
 
 
-def _run_line(run: Metadata, previous: Metadata) -> bytes:
+def _run_line(run: Mapping[str, object], previous: Mapping[str, object]) -> bytes:
     # Compared as text, since 1, 1.0 and True are equal.
     shared = run.keys() & previous.keys()
     alike = {k for k in shared if run[k] is previous[k] or _line(run[k]) == _line(previous[k])}

@@ -15,6 +15,7 @@ from stable_world.data.schema import EPISODE_COLUMNS, LOSSLESS, NO_SEED, TEXT, A
 from stable_world.data.shards.columns import ConstantColumn, FittedColumn, Part, joined
 from stable_world.data.store import Column, Store, T
 from stable_world.errors import DatasetError, warn
+from stable_world.provenance.records import Run
 
 _EPISODE_NUMBERS = ("ep_idx", "episode_idx")
 _MASK = ColumnType(np.dtype(bool), ())
@@ -121,5 +122,5 @@ class ShardStore(Store):
         )
 
 
-def _unknown_run(shard: Store) -> dict[str, int | str]:
+def _unknown_run(shard: Store) -> Run:
     return {"first_episode": 0, "episodes": len(shard.lengths), "imported_from": shard.path.name}

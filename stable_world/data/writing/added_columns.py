@@ -21,8 +21,6 @@ from stable_world.data.writing.appending import ColumnAppender, create_column
 from stable_world.data.writing.writer import DatasetWriter
 from stable_world.errors import DatasetError, UsageError, name_list, warn, whole_number
 
-#: In a file's metadata: the inputs of each column that was added.
-ADDED = "added_columns"
 _CHECKED_ROWS = 32
 _TOLERANCE = 1e-3
 RowFunction = Callable[[dict[str, np.ndarray]], ArrayLike]
@@ -116,7 +114,7 @@ class _Adder:
     def run(self, overwrite: bool) -> None:
         reader, name = self._reader, self._name
         if name in reader.others or (
-            name in reader.kinds and name not in reader.metadata.get(ADDED, ())
+            name in reader.kinds and name not in reader.metadata.get("added_columns", ())
         ):
             raise DatasetError(
                 f"{reader.path} has {name!r} already, and add_column did not make it. Use another "
@@ -150,8 +148,8 @@ class _Adder:
                 file.pop(old, None)
             file.move(draft, name)
             del file[self._group]
-            added = self._writer.metadata.get(ADDED, {})
-            self._writer.metadata[ADDED] = added | {name: self._recipe.inputs}
+            added = self._writer.metadata.get("added_columns", {})
+            self._writer.metadata["added_columns"] = added | {name: self._recipe.inputs}
 
     def _compute(self, target: str, missing: np.ndarray) -> None:
         total, size = self._reader.rows, self._recipe.batch_size
@@ -197,7 +195,7 @@ def _alike(one: np.ndarray, other: np.ndarray) -> bool:
 
 def warn_of_gaps(reader: DatasetReader, columns: Sequence[str], episodes: np.ndarray) -> None:
     """Training would otherwise get NaN for the episodes that came after ``add_column``."""
-    for name in reader.metadata.get(ADDED, {}).keys() & columns:
+    for name in reader.metadata.get("added_columns", {}).keys() & columns:
         if lacking := int((~reader.present(name, reader.offsets[episodes])).sum()):
             warn(
                 f"{lacking} episodes of {reader.path} were saved after {name!r} was added, and "

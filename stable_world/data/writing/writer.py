@@ -174,8 +174,9 @@ class DatasetWriter:
         if before is not None:
             _check_appendable(before)
         self.before, self._saved = before, len(before.lengths) if before else 0
-        stored = before.metadata if before else {"runs": []}
-        self.metadata = stored | {"runs": [*stored["runs"][:-1], *map(dict, stored["runs"][-1:])]}
+        stored = before.metadata if before else Metadata(runs=[])
+        runs = stored["runs"]
+        self.metadata = stored | {"runs": runs[:-1] + [last.copy() for last in runs[-1:]]}
 
     def _open(self) -> None:
         target = self.path

@@ -21,7 +21,8 @@ def test_any_series_of_allowed_changes_is_read_back(tmp_path):
             if chance.random() < 0.4:
                 del runs[-1:]
             for _ in range(chance.randrange(3) if len(runs) < 12 else 0):
-                runs.append({key: chance.choice(values) for key in chance.sample("abcd", 2)})
+                run = {key: chance.choice(values) for key in chance.sample("abcd", 2)}
+                runs.append(run | {"first_episode": len(runs)})
             if chance.random() < 0.05:
                 metadata["note"] = chance.choice(values)
             log.write(metadata)
@@ -59,6 +60,30 @@ def test_our_own_checksum_covers_what_hdf5s_does_not(tmp_path):
         file.attrs["stable_world_metadata.0"] = np.bytes_(part.replace(b"1", b"3"))
         with pytest.raises(DatasetError, match="a.h5 is damaged.*checksum"):
             read_metadata(file, "a.h5")
+
+
+@pytest.mark.parametrize(
+    ("stored", "where"),
+    [
+        ({}, "runs"),
+        ({"runs": [{}]}, "first_episode"),
+        ({"runs": [{"first_episode": "0"}]}, "first_episode"),
+        ({"runs": [{"first_episode": 0, "env": "a"}]}, "env"),
+        ({"runs": [], "added_columns": ["a"]}, "added_columns"),
+    ],
+)
+def test_mistyped_settings_are_refused_by_name(tmp_path, stored, where):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.attrs.update(stable_world_format=1, stable_world_metadata=json.dumps(stored))
+        with pytest.raises(DatasetError, match=f"a.h5 is damaged.*{where}"):
+            read_metadata(file, "a.h5")
+
+
+def test_what_is_only_compared_or_shown_opens_whatever_it_is(tmp_path):
+    stored = {"runs": [{"first_episode": 0, "max_episode_steps": 1e3, "own": [1]}], "note": None}
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.attrs.update(stable_world_format=1, stable_world_metadata=json.dumps(stored))
+        assert read_metadata(file, "a.h5") == stored | {"format_version": 1}
 
 
 def test_deeply_nested_settings_are_refused(tmp_path):
