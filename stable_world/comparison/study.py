@@ -114,8 +114,8 @@ class Study:
         for entrant in firsts if chosen else ():
             for index, outcome in self._use(stage, entrant, film).items():
                 if outcome.video is not None:
-                    is_faithful = outcome.repeats(self._scored[stage.name, entrant.method][index])
-                    clips[index][entrant.method] = Clip(outcome.video, is_faithful)
+                    scored = self._scored[stage.name, entrant.method][index]
+                    clips[index][entrant.method] = Clip(outcome.video, _go_alike(outcome, scored))
         return clips
 
     def _begin(
@@ -166,6 +166,13 @@ def _run_until_safe(
             if is_by_rate(so_far):
                 return stop
     return most
+
+
+def _go_alike(one: Outcome, other: Outcome) -> bool:
+    """As far as a viewer could tell. A network's actions round differently in another batch."""
+    courses = [(each.traits.start, each.length, each.signals) for each in (one, other)]
+    is_close = np.isclose(one.total_reward, other.total_reward, 1e-3, 1e-6, equal_nan=True)
+    return courses[0] == courses[1] and bool(is_close)
 
 
 def _shared_signal(groups: Sequence[Mapping[Entrant, Evaluation]], stage: Stage) -> str:
