@@ -77,8 +77,8 @@ class Criterion:
         form = ".1f" if self.is_rate else ",.0f" if abs(value) >= 100 else "#.3g"
         return "-" if math.isnan(value) else f"{value:{sign}z{form}}".rstrip(".")
 
-    def amount(self, value: float, sign: str = "") -> str:
-        return self.number(value, sign) + " points" * self.is_rate
+    def amount(self, value: float, sign: str = "", points: str = "points") -> str:
+        return self.number(value, sign) + f" {points}" * self.is_rate
 
     def span(self, interval: Sequence[float], sign: str = "") -> str:
         return " to ".join(self.number(end, sign) for end in interval)

@@ -98,7 +98,8 @@ class MainTable:
                 points = [run / size for run in runs] if len(runs) > 1 else []
                 ends = [end / size for end in each["metric_ci"]]
                 bars.append(Bar(name, mean / size, ends, label, points=points))
-        caption = f"{criterion.title}{_AS_A_SHARE * are_several}, with 95% intervals."
+        caption = f"{criterion.title}{_AS_A_SHARE * are_several}. Each bar is a 95% interval: "
+        caption += "the true values that fit these results."
         caption += " Each upright line is one training run." * self.has_runs
         return Plot(bars, PERCENT, caption) if criterion.is_rate else Plot.of(bars, caption)
 

@@ -7,6 +7,7 @@ from stable_world.comparison.criterion import Criterion
 from stable_world.comparison.findings import TONES, FactorEffect, Findings, Pair, Section
 from stable_world.pages import Tone
 
+_IN_FULL = "percentage points"
 _METHODS = {
     "mid-p McNemar": "Verdicts come from the mid-p McNemar test. Rates have Wilson's interval, and "
     "differences Tango's.",
@@ -128,7 +129,7 @@ def _decided(pair: Pair, criterion: Criterion) -> str:
     variant, reference, gap = pair["variant"], pair["reference"], pair["metric_difference"]
     low, high = pair["metric_ci"]
     interval = criterion.span((low, high) if gap > 0 else (-high, -low))
-    size = f"{criterion.amount(abs(gap))} (95% interval {interval})"
+    size = f"{criterion.amount(abs(gap), points=_IN_FULL)} (95% interval {interval})"
     if criterion.is_last_resort:
         how = "more" if gap > 0 else "less"
         return f"{variant} terminates {how} often than {reference}, by {size}."
@@ -205,13 +206,13 @@ def _undecided(pair: Pair, data: Findings, criterion: Criterion) -> str:
     elif len(data["scenarios"]) > 1:
         run += " in each scenario"
     if pair["difference_to_show"] == abs(gap):
-        side = "higher" if gap > 0 else "lower"
-        text += f" It scored {criterion.amount(abs(gap))} {side} here, but that could be chance."
+        size, side = criterion.amount(abs(gap), points=_IN_FULL), "higher" if gap > 0 else "lower"
+        text += f" It scored {size} {side} here, but that could be chance."
     text += (
         f" The true difference may be anywhere from {criterion.number(low, '+')} to "
         f"{criterion.amount(high, '+')}. If the gap really is "
         f"{criterion.amount(pair['difference_to_show'])}, {run} would probably show it."
     )
     if low > 0 or high < 0:
-        text += " That interval leaves out 0, but the test is stricter than it is."
+        text += " Although that range leaves out 0, the test asks for more evidence."
     return text

@@ -140,6 +140,6 @@ def test_an_undecided_verdict_says_what_it_means_and_what_to_do(chromium, tmp_pa
         verdict = visit.page.locator(".verdict")
         text, box = verdict.inner_text(), verdict.bounding_box()
     assert text.startswith("It is undecided whether new is better or worse than old.")
-    assert "7.5 points higher here, but that could be chance" in text
+    assert "7.5 percentage points higher here, but that could be chance" in text
     assert f"about {report.pairs[0]['episodes_needed']} trials would probably show it" in text
     assert box["y"] + box["height"] < 700

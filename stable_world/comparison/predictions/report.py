@@ -14,7 +14,6 @@ from stable_world.comparison.findings import TONES, Judged, Mean
 from stable_world.core.files import PathLike, write_atomically
 
 BASELINE = "repeat last frame"
-_WORDS = {"better": "better", "worse": "worse", "undecided": "not clearly better or worse"}
 _TABLE_STEPS = 6
 
 
@@ -124,9 +123,10 @@ class PredictionReport(pages.BaseReport):
         pairs = self.pairs
         blocks: list[pages.Block] = []
         for pair in pairs:
-            how = f"{_WORDS[pair['verdict']]} than {pair['reference']}"
-            text = f"{pair['variant']} predicts {pair['column']} {how}."
-            blocks.append(pages.Verdict(text, TONES[pair["verdict"]]))
+            text = "{variant} predicts {column} {verdict} than {reference}."
+            if pair["verdict"] == "undecided":
+                text = "It is undecided whether " + text.replace("{verdict}", "better or worse")
+            blocks.append(pages.Verdict(text.format_map(pair), TONES[pair["verdict"]]))
         blocks += map(pages.Notice, self.warnings)
         for column, curves in self._curves().items():
             blocks += self._section(column, curves, [p for p in pairs if p["column"] == column])

@@ -108,7 +108,7 @@ def test_termination_is_success_where_the_user_or_a_convention_says_so():
             sw.compare(by_convention, policies, 20),
             sw.compare(plain, policies, 20, success="terminated"),
         ):
-            assert "fall is better than stay, by 100.0 points" in said(report)
+            assert "fall is better than stay, by 100.0 percentage points" in said(report)
 
 
 @pytest.mark.parametrize(
