@@ -347,7 +347,7 @@ def test_verdicts_explain_where_their_numbers_seem_to_disagree():
         }
         return " ".join(str(sw.compare_results(results)).split())
 
-    assert "show it. That interval leaves out 0" in said([1] * 4, [0] * 4)
+    assert "show it. Although that range leaves out 0" in said([1] * 4, [0] * 4)
     uneven = np.array([0] * 4 + [1, 2])
     assert "counts once" in said([1, 1, 1, 1, 0, 0], [0, 0, 0, 0, 1, 1], episodes_idx=uneven)
 
