@@ -15,8 +15,8 @@ ENVS := metaworld==3.1.1 ogbench==1.2.2 gymnasium-robotics==1.4.2 shimmy dm_cont
 	gym-aloha minigrid ale-py box2d highway-env envpool
 OLDER_ENVS := gym-pusht==0.1.8 robosuite==1.5.2 mujoco==3.3.0 "numpy<2" "opencv-python<4.12" \
 	openpi-client "websockets>=15"
-# The oldest releases of these that pyproject.toml allows.
-FLOORS = $(shell sed -nE 's/.*"(safetensors|minari|pyarrow)[^"]*>=([0-9.]+)".*/\1==\2/p' pyproject.toml | sort -u)
+# The oldest releases that one section of pyproject.toml allows. LeRobot's are in test-lerobot.
+floors = $(shell sed -nE '/$(1)/,/$(2)/{/lerobot/d;s/.*"([^"]+)>=([0-9.]+).*/"\1==\2"/p;}' pyproject.toml)
 
 .PHONY: demo docs lint test test-long test-slow test-gpu test-peer test-newest test-lerobot \
 	test-envs test-floors bench bench-engine
@@ -52,10 +52,16 @@ test-lerobot: $(VENV)-lerobot/installed $(VENV)-lerobot06/installed
 	$(VENV)-lerobot/bin/pytest tests/lerobot $(PYTEST_ARGS)
 	$(VENV)-lerobot06/bin/pytest tests/lerobot $(PYTEST_ARGS)
 
-test-floors: $(VENV)/installed-dev
-	$(BIN)/python $(INSTALL) --no-deps --upgrade --target $(VENV)-floors $(FLOORS)
-	PYTHONPATH=$(abspath $(VENV)-floors) $(BIN)/pytest $(PYTEST_ARGS) tests/bridges \
-		tests/runs/test_checkpoints.py tests/checks/model/test_weights.py -k "not (kill or replays)"
+# The extras are tested apart, since some of them need NumPy 2. Left out are tests that need other
+# packages, and samples that only the MuJoCo or torch that made them can repeat.
+test-floors: $(VENV)-floors/installed $(VENV)-extra-floors/installed
+	$(VENV)-floors/bin/pytest -n auto -m "not (long or slow)" $(PYTEST_ARGS) tests/golden tests/core \
+		tests/media tests/data/clips tests/data/hdf5 tests/data/test_codecs.py tests/test_stats.py \
+		tests/test_formats.py tests/cli tests/checks/model/test_weights.py \
+		tests/runs/test_checkpoints.py -k "not (PickPlace or released_training_run)"
+	PYTHONPATH=$(abspath $(VENV)-extra-floors) $(BIN)/pytest -n auto -m "not slow" $(PYTEST_ARGS) \
+		tests/bridges tests/data/imports/test_layouts.py tests/policy/test_remote.py \
+		tests/runs/test_wandb.py tests/engine/workers/test_ray.py -k "not (replays or removed)"
 
 test-envs: $(VENV)-envs/installed $(VENV)-older-envs/installed
 	$(VENV)-envs/bin/pytest -n auto tests/third_party/current -m "not slow" $(PYTEST_ARGS)
@@ -84,6 +90,12 @@ $(VENV)/installed-dev $(VENV)/installed-docs: $(VENV)/installed-%: $(VENV)/insta
 	$(BIN)/python $(INSTALL) --editable ".[$*]"
 	touch $@
 
+$(VENV)-extra-floors/installed: $(VENV)/installed-dev
+	$(BIN)/python $(INSTALL) --no-compile --upgrade --target $(@D) $(call floors,^.project.optional,^dev)
+	touch $@
+
+$(VENV)-floors/installed: PACKAGES = $(call floors,^dependencies,^]) pytest-xdist psutil \
+	hypothesis omegaconf -e .
 $(VENV)-peer/installed: PACKAGES = stable-worldmodel==0.0.6 $(PEER_ENVS) dm_control pytest psutil -e .
 $(VENV)-newest/installed: PACKAGES = stable-worldmodel==0.1.1 $(PEER_ENVS) "minari[create,hdf5]" \
 	pytest psutil -e .
