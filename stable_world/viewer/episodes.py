@@ -1,5 +1,6 @@
 """Each episode's length and outcome, and which episodes deserve a look."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -7,7 +8,6 @@ from typing import Literal, Self
 import numpy as np
 
 from stable_world import pages
-from stable_world.core.plain import strict
 from stable_world.data.outcomes import means_success, successes_of
 from stable_world.data.reader import DatasetReader, episode_ranges
 from stable_world.data.schema import NO_SEED
@@ -18,7 +18,7 @@ SortKey = Literal["episode", "length", "outcome", "return", "seed"]
 REWARDS = ("reward", "next.reward")
 #: The most that a page lists. Each takes about 40 bytes.
 MAX_LISTED = 100_000
-_MAX_NAMED = 30
+_MAX_NAMED = 10
 _EXTREMES = {"length": ("Longest", "Shortest"), "return": ("Highest return", "Lowest return")}
 
 
@@ -68,7 +68,9 @@ class EpisodeList:
 
     def plain(self) -> dict[str, list[int | float | str | None]]:
         """The columns as lists, with words for outcomes, and None for what is unknown."""
-        lists = strict({name: each.tolist() for name, each in self.columns.items()})
+        lists = {name: each.tolist() for name, each in self.columns.items()}
+        if "return" in lists:
+            lists["return"] = [None if math.isnan(each) else each for each in lists["return"]]
         if "outcome" in lists:
             lists["outcome"] = [self.words[each] for each in lists["outcome"]]
         if "seed" in lists:
@@ -147,6 +149,7 @@ def _seeds(reader: DatasetReader) -> np.ndarray | None:
     return seeds if (seeds != NO_SEED).any() else None
 
 
+@np.errstate(invalid="ignore")  # Infinite rewards of both signs add up to NaN.
 def _returns(reader: DatasetReader) -> np.ndarray | None:
     """NaN stands for a row without a reward, such as the first. An import may have a final one."""
     numbers = [

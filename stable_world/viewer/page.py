@@ -94,6 +94,6 @@ def view_dataset(
     text = f"Showing {len(chosen)} of {len(covered):,} episodes"
     if episodes is None and count < len(covered):
         text += ": the unusual ones and an even spread. The option 'episodes' picks others"
-    blocks = [pages.Paragraph(f"{text}.", "muted"), player(reader, every.take(chosen), verbose)]
+    blocks = (pages.Paragraph(f"{text}.", "muted"), player(reader, every.take(chosen), verbose))
     summary = replace(summary, player=blocks, playing=chosen)
     return write_atomically(target, pages.to_html(summary.document())) if target else summary

@@ -6,7 +6,6 @@ import numpy as np
 
 from stable_world import pages
 from stable_world.core.episode import is_action, is_view
-from stable_world.core.plain import strict
 from stable_world.core.progress import ProgressBar
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import TEXT
@@ -59,7 +58,7 @@ def _views(reader: DatasetReader) -> list[str]:
 
 def _columns(reader: DatasetReader, rows: int) -> tuple[list[str], list[str], list[str]]:
     """Those that are always shown, those that the reader may pick, and those that do not fit."""
-    main, others, too_many, room = [], [], [], MAX_VALUES
+    main, others, too_many, room = list[str](), list[str](), list[str](), MAX_VALUES
     for name, kind in sorted(reader.kinds.items(), key=lambda pair: math.prod(pair[1].shape)):
         size = math.prod(kind.shape) if kind.dtype.kind in "biuf" else 0
         is_left_out = kind.is_frame or kind.is_image or reader.is_mask(name) or name in _BOOKKEEPING
@@ -99,6 +98,7 @@ def _column(reader: DatasetReader, name: str, rows: np.ndarray, length: int) -> 
         shown[~reader.present(name, rows)] = np.nan
         if is_action(name):
             shown[length - 1 :] = np.nan
-        lines += strict([[float(format(v, form)) for v in line] for line in shown.T.tolist()])
+        for line in shown.T.tolist():
+            lines.append([float(format(v, form)) if math.isfinite(v) else None for v in line])
     lines = [line if len(set(line)) > 1 else line[:1] for line in lines]
     return {"name": name, "size": values[0:1].size, "lines": lines}

@@ -35,14 +35,17 @@ class DatasetSummary(pages.BaseReport):
 
     def document(self) -> pages.Document:
         figure = self.episodes.figure(self.playing, [self._printed_list()])
-        listed = [pages.Heading("Episodes"), figure] if len(self.episodes) else []
         details = pages.Details("Columns and origin", self._details())
-        return pages.Document(self.facts["name"], [*self._top(), *self.player, *listed, details])
+        return pages.Document(
+            self.facts["name"], [*self._top(), *self.player, *self._listed(figure), details]
+        )
 
     def __str__(self) -> str:
-        listed = [pages.Heading("Episodes"), self._printed_list()] if len(self.episodes) else []
-        blocks = [*self._top(), *self._details(), *listed]
+        blocks = [*self._top(), *self._details(), *self._listed(self._printed_list())]
         return pages.to_text(pages.Document("Dataset", blocks, self.facts["name"]))
+
+    def _listed(self, block: pages.Block) -> list[pages.Block]:
+        return [pages.Heading("Episodes"), block] if len(self.episodes) else []
 
     def _printed_list(self) -> pages.Block:
         if self.prints_all or len(self.episodes) <= _EPISODES_PRINTED:

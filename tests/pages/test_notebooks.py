@@ -64,3 +64,20 @@ def test_each_shows_as_a_page_in_the_notebooks_theme(chromium, tmp_path, ink, sy
     assert visit.errors == visit.requests == []
     with open_page(chromium, notebook, java_script_enabled=False) as visit:
         assert f"b is better than {NAME}" in visit.page.inner_text("body")
+
+
+@pytest.mark.long
+def test_videos_play_in_a_notebook(chromium, tmp_path):
+    with world_of(image_shape=(16, 16)) as world:
+        viewer = sw.view_dataset(world.record_dataset("run", 2, 0), verbose=0)
+        policies = {"a": sw.policy.RandomPolicy(0), "b": sw.policy.RandomPolicy(1)}
+        report = sw.compare(world, policies, 2, metric="return", videos=1)
+    notebook = tmp_path / "notebook.html"
+    notebook.write_text(f'<meta charset="utf-8">{viewer._repr_html_()}{report._repr_html_()}')
+    with open_page(chromium, notebook) as visit:
+        _, player, gallery = visit.page.frames
+        player.get_by_label("Play episode 1").click()
+        player.wait_for_function("film.videoWidth > 0 && film.currentTime > 0.1")
+        gallery.locator("video").first.scroll_into_view_if_needed()
+        gallery.wait_for_function("document.querySelector('video').currentTime > 0")
+    assert visit.errors == visit.requests == []
