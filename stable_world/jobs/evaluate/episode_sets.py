@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stable_world.core.episode import EpisodeSpec
+from stable_world.core.progress import verbosity
 from stable_world.data.reader import DatasetLike
 from stable_world.engine.engine import Engine
 from stable_world.engine.seeds_and_options import (
@@ -66,7 +67,8 @@ def task_episodes(
 ) -> EpisodeSet:
     """Checks the tasks against the dataset and the env. Nothing runs yet."""
     budget = whole_number("eval_budget", eval_budget)
-    loader = TaskLoader(engine, dataset, tasks, budget, callables, rule)
+    with verbosity(engine.verbose):
+        loader = TaskLoader(engine, dataset, tasks, budget, callables, rule)
     for message in (warnings := list(loader.warnings())):
         warn(message)
     settings = EvaluationRecord(options=None, max_episode_steps=budget, tasks=loader.settings())
