@@ -81,6 +81,19 @@ def encoder(kind: ColumnType) -> Encode:
     return encode
 
 
+class Encoders:
+    """Gives the rows of one lossy column their encoder. A video goes on while they follow."""
+
+    def __init__(self) -> None:
+        self._following = -1
+
+    def at(self, row: int, kind: ColumnType, *, begins_episode: bool = False) -> Encode:
+        if begins_episode or row != self._following:
+            self._encode = encoder(kind)
+        self._following = row + 1
+        return self._encode
+
+
 def ready_stream(image: Jpeg) -> bytes:
     return image.data + bytes([bool(image.bgr)])
 

@@ -26,11 +26,8 @@ def open_store(source: Location, cache_dir: PathLike | None = None) -> Store:
     try:
         return _open_files(*find_files(source, cache_dir))
     except (DatasetError, NotFoundError, UsageError):
-        if (
-            isinstance(source, str | os.PathLike)
-            and "://" not in str(source)
-            and str(source).strip()
-        ):
+        text = str(source).strip()
+        if isinstance(source, str | os.PathLike) and text and "://" not in text:
             from stable_world.data.imports.layouts import point_to_import  # Only a mistake pays.
 
             point_to_import(source, data_folder(cache_dir))

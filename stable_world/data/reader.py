@@ -40,17 +40,8 @@ class DatasetReader:
     Reading a damaged row raises a ``DatasetError`` that names its episode and column.
     """
 
-    def __init__(self, name: Location, cache_dir: PathLike | None = None) -> None:
-        self._stand_on(open_store(name, cache_dir))
-
-    @classmethod
-    def of(cls, store: Store) -> "DatasetReader":
-        reader = cls.__new__(cls)
-        reader._stand_on(store)
-        return reader
-
-    def _stand_on(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, name: Location | Store, cache_dir: PathLike | None = None) -> None:
+        store = self.store = name if isinstance(name, Store) else open_store(name, cache_dir)
         self.path, self.metadata, self.kinds = store.path, store.metadata, store.kinds
         self.lengths, self.offsets = store.lengths, store.offsets
         self.arrays, self.others = store.arrays, store.others
@@ -137,9 +128,8 @@ class DatasetReader:
         def fill(name: str, column: Column, numbers: np.ndarray) -> None:
             target, kind = out[name], column.kind
             fits = (target.dtype, target.shape[1:]) == (kind.dtype, kind.shape)
-            take = column.take_into if fits and target.flags.c_contiguous else None
-            take = take or functools.partial(Column.take_into, column)
-            take(numbers.reshape(-1), target, places[name].reshape(-1))
+            way = type(column) if fits and target.flags.c_contiguous else Column
+            way.take_into(column, numbers.reshape(-1), target, places[name].reshape(-1))
 
         self._read(rows, fill)
 
@@ -266,9 +256,8 @@ class DatasetReader:
 
     def _episodes_in(self, damage: DamagedRowsError) -> list[int]:
         """The first and the last."""
-        return (
-            np.searchsorted(self.offsets, [damage.start, damage.stop - 1], "right") - 1
-        ).tolist()
+        rows = damage.start, damage.stop - 1
+        return (np.searchsorted(self.offsets, rows, "right") - 1).tolist()
 
     def _damage(self, name: str, damage: DamagedRowsError) -> DatasetError:
         first, last = self._episodes_in(damage)

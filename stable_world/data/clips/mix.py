@@ -83,9 +83,8 @@ class Mix(Clips, ConcatDataset[Sample]):
             raise UsageError("The Mix has no clips to take statistics from.")
         normalizers = {}
         for name in names:
-            means, stds = np.array([(p[name].mean, p[name].std) for p in parts], float).swapaxes(
-                0, 1
-            )
+            means = np.array([part[name].mean for part in parts], float)
+            stds = np.array([part[name].std for part in parts], float)
             mean = np.average(means, 0, shares)
             std = np.sqrt(np.average(stds**2 + (means - mean) ** 2, 0, shares))
             normalizers[name] = Normalizer(mean, np.maximum(std, std_floor))

@@ -78,9 +78,10 @@ class PagedFile(io.RawIOBase):
 
     def read_each(self, offsets: list[int], sizes: list[int]) -> Iterator[bytes]:
         """One at a time, so that each is still in the CPU's cache when it is used."""
-        if self.pages:
-            return map(self.read_at, offsets, sizes)
-        return map(os.pread, itertools.repeat(self.descriptor), sizes, offsets)
+        if self.is_on_disk:
+            return map(os.pread, itertools.repeat(self.descriptor), sizes, offsets)
+        self.expect(offsets, sizes)
+        return map(self.read_at, offsets, sizes)
 
     def read_into(self, view: memoryview, offset: int) -> None:
         count = os.preadv(self.descriptor, [view], offset)

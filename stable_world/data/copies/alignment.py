@@ -98,7 +98,7 @@ def _aligned(
                 f"{kind} in {each.path}. {mend}"
             )
         dtype = np.promote_types(dtype, kind.dtype)
-    is_masked = bool(lacking) or any(first.name + PRESENT in each.masks for each in having)
+    is_masked = bool(lacking) or any(each.names[name] + PRESENT in each.masks for each in having)
     stored = [each.columns[name] for each in having]
     codecs = sorted({column.kind.codec for column in stored})
     if frames is None and len(codecs) > 1:

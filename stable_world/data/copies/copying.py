@@ -14,7 +14,7 @@ from stable_world.data.commits.history import CommitCounter
 from stable_world.data.commits.journal import TransactionalFile
 from stable_world.data.copies.alignment import CopiedColumn
 from stable_world.data.copies.selection import Selection
-from stable_world.data.hdf5.compression import Encode, compress
+from stable_world.data.hdf5.compression import compress
 from stable_world.data.hdf5.contents import append_contents
 from stable_world.data.hdf5.metadata import Metadata, MetadataLog
 from stable_world.data.reader import DatasetReader
@@ -73,8 +73,6 @@ class _Copier:
         self._appenders: dict[str, ColumnAppender] = {}
         self._ids: set[int] = set()
         self._bytes = 0
-        #: The row of the source that would carry on the video, and its encoder.
-        self._encoder: tuple[int, Encode | None] = -1, None
 
     def begin(
         self, selections: Sequence[Selection], lengths: np.ndarray, columns: Sequence[CopiedColumn]
@@ -103,8 +101,7 @@ class _Copier:
         for column in self._columns:
             # Opened for each column, since a reader keeps a cache for every column it has read.
             reader = selection.open()
-            stored, self._encoder = selection.columns.get(column.name), (-1, None)
-            name = stored.name if stored else None
+            name, self._encoders = selection.names.get(column.name), codecs.Encoders()
             if name == "id":
                 reader = reader.with_column(name, self._distinct_ids(selection, reader, rows))
             step = column.kind.block_rows
@@ -141,14 +138,11 @@ class _Copier:
         frames = schema.exactly(reader.take(name, rows), column.kind.dtype, column.key)
         if not column.kind.is_lossy:
             return [compress(frame) for frame in frames]
-        streams, begins = [], np.isin(rows, reader.offsets)
-        for row, frame, begins_episode in zip(rows.tolist(), frames, begins, strict=True):
-            following, encode = self._encoder
-            if encode is None or begins_episode or row != following:
-                encode = codecs.encoder(column.kind)
-            self._encoder = row + 1, encode
-            streams.append(encode(frame))
-        return streams
+        begins = np.isin(rows, reader.offsets)
+        return [
+            self._encoders.at(row, column.kind, begins_episode=is_first)(frame)
+            for row, frame, is_first in zip(rows.tolist(), frames, begins, strict=True)
+        ]
 
     def _distinct_ids(
         self, selection: Selection, reader: DatasetReader, rows: np.ndarray

@@ -4,7 +4,6 @@ import functools
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,21 +12,11 @@ from stable_world.core.files import PathLike
 from stable_world.data import schema
 from stable_world.data.lineage import EPISODE_SETTINGS, Run, only
 from stable_world.data.reader import DatasetLike, DatasetReader, open_dataset
-from stable_world.data.schema import ColumnType
 from stable_world.errors import DatasetError, UsageError, whole_number
 from stable_world.provenance.settings import digest
 
 #: Two copies of one episode may differ in these.
 _BOOKKEEPING = {"id", "render_time"}
-
-
-@dataclass(frozen=True)
-class StoredColumn:
-    name: str
-    kind: ColumnType
-    #: The info key behind it, which may have had a slash.
-    key: str
-    lossy: str | None
 
 
 class Selection:
@@ -39,7 +28,7 @@ class Selection:
         given, covered = open_dataset(source, cache_dir)
         self.path, self.files = given.path, given.store.files
         # An HDF5Dataset's reader may have columns that live in memory only.
-        reader = DatasetReader.of(given.store)
+        reader = DatasetReader(given.store)
         is_one_file = isinstance(self.path, Path) and self.files == [self.path]
         self._store = None if is_one_file else given.store
         self._inode = Path(self.path).stat().st_ino if is_one_file else None
@@ -55,13 +44,12 @@ class Selection:
         if reader.metadata or (self.has_seeds and _has_one_seed_an_episode(reader)):
             renumbered.add("seed")
         #: By their names in a copy, without masks and the columns that a copy fills in itself.
-        self.columns = {
-            schema.column_name(name): StoredColumn(
-                name, kind, reader.arrays[name].key, reader.arrays[name].lossy
-            )
-            for name, kind in reader.kinds.items()
+        self.names = {
+            schema.column_name(name): name
+            for name in reader.kinds
             if name not in renumbered and not reader.is_mask(name)
         }
+        self.columns = {new: reader.arrays[name] for new, name in self.names.items()}
         self.others = dict.fromkeys(reader.store.attributes, "an attribute") | reader.others
         self.masks = {name for name in reader.kinds if reader.is_mask(name)}
 
@@ -71,7 +59,7 @@ class Selection:
 
     def open(self) -> DatasetReader:
         if self._store:
-            return DatasetReader.of(self._store)
+            return DatasetReader(self._store)
         reader = DatasetReader(self.path)
         if Path(self.path).stat().st_ino != self._inode or reader.kinds != self._kinds:
             raise DatasetError(f"{self.path} changed while it was copied. Repeat the call.")
@@ -112,11 +100,9 @@ def _hash(selection: Selection, reader: DatasetReader, episode: int, names: list
     rows = reader.episode_rows(episode)
     hasher = hashlib.sha256(str(len(rows)).encode())
     for name in names:
-        column = selection.columns[name]
-        for _, block in reader.blocks(column.name, rows):
-            is_text = column.kind.dtype == schema.TEXT
-            values = block.astype(column.kind.dtype, copy=False)
-            hasher.update(repr(values.tolist()).encode() if is_text else values.tobytes())
+        for _, block in reader.blocks(selection.names[name], rows):
+            is_text = block.dtype == schema.TEXT
+            hasher.update(repr(block.tolist()).encode() if is_text else block.tobytes())
     return hasher.hexdigest()
 
 

@@ -45,10 +45,6 @@ class RemoteFile(PagedFile):
     def expect(self, offsets: list[int], sizes: list[int]) -> None:
         _fetch_all([Wanted(self, offsets, sizes, is_shared=False)])
 
-    def read_each(self, offsets: list[int], sizes: list[int]) -> Iterator[bytes]:
-        self.expect(offsets, sizes)
-        return map(self.read_at, offsets, sizes)
-
     def read_disk(self, offset: int, size: int) -> bytes:
         return self.read_at(offset, size)
 

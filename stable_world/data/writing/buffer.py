@@ -12,7 +12,7 @@ import zstandard
 from stable_world.core.episode import Row, is_action, is_skipped, padded_action
 from stable_world.core.values import ListArray
 from stable_world.data import codecs
-from stable_world.data.hdf5.compression import Compressor, Encode, Method, MethodChooser, compress
+from stable_world.data.hdf5.compression import Compressor, Method, MethodChooser, compress
 from stable_world.data.schema import (
     FRAME_SIZE,
     LOSSLESS,
@@ -89,8 +89,7 @@ class EpisodeBuffer:
         frames: Frames = LOSSLESS,
     ) -> None:
         self._codecs = frames
-        #: For each lossy key, the step that would carry on its video, and the encoder.
-        self._encoders: dict[str, tuple[int, Encode]] = {}
+        self._encoders: dict[str, codecs.Encoders] = defaultdict(codecs.Encoders)
         self._choosers: dict[str, MethodChooser] = defaultdict(MethodChooser)
         self._skip_keys, self._lists_may_grow = list(skip_keys), lists_may_grow
         self._compressor = compressor or Compressor()
@@ -198,10 +197,7 @@ class EpisodeBuffer:
         elif column.kind.codec == LOSSLESS:
             column.values.append(self._spooled(frame, self._choosers[key].method_for(frame)))
         else:
-            following, encode = self._encoders.pop(key, (-1, None))
-            encode = encode if encode and following == step else codecs.encoder(column.kind)
-            column.values.append(self._spooled(frame, encode))
-            self._encoders[key] = step + 1, encode
+            column.values.append(self._spooled(frame, self._encoders[key].at(step, column.kind)))
         self._last_frames[key] = frame
         column.steps.append(step)  # type: ignore[attr-defined]
 
