@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import signal
+import traceback
 
 import numpy as np
 import pytest
@@ -21,6 +22,8 @@ def in_a_child(work):
         try:
             work()
             os._exit(0)
+        except Exception:
+            traceback.print_exc()
         finally:
             os._exit(1)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

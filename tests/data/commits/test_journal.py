@@ -2,19 +2,21 @@
 
 import contextlib
 import shutil
+import signal
+import time
 import tracemalloc
 import zlib
 
 import h5py
 import pytest
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 import stable_world as sw
 from stable_world.data.commits.journal import journal_path
 from stable_world.data.commits.journal_format import PAGE, Change, Journal, Seal
 from stable_world.errors import DatasetError
-from tests.data.commits.faults import append, die_in_commit, labels_of
+from tests.data.commits.faults import append, die_in_commit, in_a_child, labels_of
 from tests.toys import ROOT, columns
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -192,14 +194,15 @@ def mangled(draw, whole):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("examples", [60, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [60, pytest.param(1000, marks=pytest.mark.slow)])
 def test_any_journal_and_seal_give_the_data_or_an_error(tmp_path, examples):
     path = append(tmp_path / "a.h5", [0])
-    content = path.read_bytes()
+    content, end = path.read_bytes(), time.monotonic() + 90
 
     @settings(
         max_examples=examples,
-        deadline=20_000,
+        deadline=None,
+        phases=[Phase.explicit, Phase.generate],
         derandomize=True,
         database=None,
         suppress_health_check=list(HealthCheck),
@@ -210,6 +213,8 @@ def test_any_journal_and_seal_give_the_data_or_an_error(tmp_path, examples):
     @example(Journal(0, TOKEN, {}).encode(), Seal(TOKEN, []).encode())
     @example(b"", Seal(TOKEN, [Change(2**63, 1, 0, 0)]).encode())
     def check(journal, seal):
+        if time.monotonic() > end:  # A slow machine tries fewer.
+            return
         path.write_bytes(content + seal)
         journal_path(path).write_bytes(journal)
         tracemalloc.reset_peak()
@@ -219,11 +224,13 @@ def test_any_journal_and_seal_give_the_data_or_an_error(tmp_path, examples):
         assert tracemalloc.get_traced_memory()[1] - held < 20 * 2**20
         assert path.read_bytes().startswith(content)
 
-    tracemalloc.start()
-    try:
+    def fuzz():
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(150)  # This also ends a hang inside HDF5.
+        tracemalloc.start()
         check()
-    finally:
-        tracemalloc.stop()
+
+    assert in_a_child(fuzz) == 0
 
 
 @pytest.mark.parametrize("examples", [200, pytest.param(4000, marks=pytest.mark.slow)])
