@@ -30,7 +30,11 @@ Location = PathLike | Sequence[PathLike]
 
 
 def get_cache_dir() -> Path:
-    """The default dataset folder: ``$STABLEWM_HOME``, else ``~/.stable_worldmodel``."""
+    """Find the folder in which datasets are kept by name, and create it if need be.
+
+    Returns:
+        ``$STABLEWM_HOME``, or without that ``~/.stable_worldmodel``.
+    """
     folder = data_folder(None)
     folder.mkdir(parents=True, exist_ok=True)
     return folder

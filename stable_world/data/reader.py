@@ -29,15 +29,28 @@ Rows = Sequence[int] | np.ndarray
 
 
 class DatasetReader:
-    """The whole episodes that a file held when it was opened, ours or stable-worldmodel's.
+    """Reads a dataset's rows as NumPy arrays, without torch.
 
-    ``name`` may also stand for many files, or be a URL, as in ``load_dataset``.
+    It sees the whole episodes that the file held when it was opened. Reading a damaged row raises a
+    ``DatasetError`` that names its episode and column.
 
-    Attributes: ``path``; ``lengths`` and ``offsets`` in rows, one per episode; ``rows``;
-    ``kinds``, the dtype and row shape of each column; ``metadata``, empty for another's file;
-    ``others``, the entries of the file that are not columns, with what each is.
+    Args:
+        name: A dataset's name or path, or any other source that ``load_dataset`` takes.
+        cache_dir: The folder of datasets that are given by name.
 
-    Reading a damaged row raises a ``DatasetError`` that names its episode and column.
+    Attributes:
+        path: The file, or what stands for several.
+        lengths: Each episode's number of rows.
+        offsets: Each episode's first row.
+        rows: The number of rows in all.
+        kinds: The ``dtype`` and a row's ``shape``, for each column.
+        metadata: The format version, and under ``runs`` how the episodes were made. It is empty for
+            another library's file.
+        others: The entries of the file that are no columns, with what each is.
+
+    Raises:
+        NotFoundError: There is no such dataset.
+        DatasetError: The file is no dataset, or is damaged.
     """
 
     def __init__(self, name: Location | Store, cache_dir: PathLike | None = None) -> None:
@@ -50,6 +63,7 @@ class DatasetReader:
 
     @property
     def action_columns(self) -> list[str]:
+        """The names ``action`` and ``action.<key>`` that are columns."""
         return [name for name in self.kinds if is_action(name)]
 
     @property
@@ -59,21 +73,29 @@ class DatasetReader:
 
     @property
     def files(self) -> list[Path]:
+        """:meta private:"""
         if self.store.is_remote:
             raise UsageError(f"{self.path} is behind a URL, and can only be read. Download it.")
         return list(map(Path, self.store.files))
 
     def reopened(self) -> "DatasetReader":
-        """A reader of the episodes that the same source holds now."""
+        """A reader of the episodes that the same source holds now.
+
+        :meta private:
+        """
         return DatasetReader(self.path)
 
     def column(self, name: str) -> Column:
+        """:meta private:"""
         if name not in self._columns:
             self.prepare([name])
         return self._columns[name]
 
     def prepare(self, names: Iterable[str], cache_budget: float = 0) -> None:
-        """Get these columns ready. The smallest go into memory, up to a budget in bytes."""
+        """Get these columns ready. The smallest go into memory, up to a budget in bytes.
+
+        :meta private:
+        """
         wanted = list(names)
         for name in wanted:
             if name in self.others and name not in self.kinds:
@@ -93,7 +115,11 @@ class DatasetReader:
                     self.cache(name)
 
     def cache(self, name: str) -> None:
-        """Keep a whole column in memory."""
+        """Keep a whole column in memory.
+
+        Args:
+            name: The column.
+        """
         column = self.column(name)
         if not isinstance(column, MemoryColumn):
             values = np.empty((self.rows, *column.kind.shape), column.kind.dtype)
@@ -103,18 +129,41 @@ class DatasetReader:
             self._columns[name].is_sound = column.is_sound
 
     def with_column(self, name: str, values: np.ndarray) -> "DatasetReader":
-        """A reader that has one more column, held in memory. The file is not changed."""
+        """Add a column in memory. The file is not changed.
+
+        Args:
+            name: Its name.
+            values: An array with an entry for each row.
+
+        Returns:
+            A new reader that has the column.
+        """
         other = copy.copy(self)
         other._columns = self._columns | {name: MemoryColumn(values)}
         other.kinds = self.kinds | {name: other._columns[name].kind}
         return other
 
     def take(self, name: str, rows: ArrayLike) -> np.ndarray:
-        """A column's values at these row numbers, which may have any shape."""
+        """Read rows of a column.
+
+        Args:
+            name: The column.
+            rows: Row numbers in the file, as an array of any shape.
+
+        Returns:
+            A new array, with the shape of ``rows`` and then that of a row.
+
+        Raises:
+            UsageError: There is no such column.
+            DatasetError: One of the rows is damaged.
+        """
         return self.take_all({name: np.asarray(rows, dtype=np.int64)})[name]
 
     def take_all(self, rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """``take`` for several columns, each with its own rows, from one state of the file."""
+        """``take`` for several columns, each with its own rows, from one state of the file.
+
+        :meta private:
+        """
         found = self._read(rows, lambda _, column, numbers: column.take(numbers.reshape(-1)))
         return {n: values.reshape(rows[n].shape + values.shape[1:]) for n, values in found.items()}
 
@@ -124,7 +173,11 @@ class DatasetReader:
         out: Mapping[str, np.ndarray],
         places: Mapping[str, np.ndarray],
     ) -> None:
-        # ``out[name][places[name]] = take(name, rows[name])``, with no second copy of the frames.
+        """``out[name][places[name]] = take(name, rows[name])``, with no second copy of the frames.
+
+        :meta private:
+        """
+
         def fill(name: str, column: Column, numbers: np.ndarray) -> None:
             target, kind = out[name], column.kind
             fits = (target.dtype, target.shape[1:]) == (kind.dtype, kind.shape)
@@ -134,11 +187,17 @@ class DatasetReader:
         self._read(rows, fill)
 
     def compressed(self, name: str, rows: np.ndarray) -> list[bytes] | None:
-        """These frames as they are stored, if each has a chunk of its own."""
+        """These frames as they are stored, if each has a chunk of its own.
+
+        :meta private:
+        """
         return self._read({name: rows}, lambda _, column, __: column.streams(rows))[name]
 
     def damaged_episodes(self, name: str, episodes: np.ndarray) -> list[int]:
-        """Those of these episodes that cannot be read from this column. It reads them all."""
+        """Those of these episodes that cannot be read from this column. It reads them all.
+
+        :meta private:
+        """
         column, damaged = self.column(name), set[int]()
         step, all_rows = self.column(name).kind.block_rows, self.rows_of(np.sort(episodes))
         for start in range(0, len(all_rows), step):
@@ -154,13 +213,24 @@ class DatasetReader:
         return sorted(damaged.intersection(episodes.tolist()))
 
     def damaged_indexes(self, names: Iterable[str]) -> list[str]:
-        """The columns, of these and the episode index, that h5py could read wrongly."""
+        """The columns, of these and the episode index, that h5py could read wrongly.
+
+        :meta private:
+        """
         return self.store.damaged_index + [n for n in names if not self.column(n).is_sound]
 
     def blocks(
         self, name: str, rows: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Row numbers and their values, a few megabytes at a time."""
+        """Read a column a few megabytes at a time.
+
+        Args:
+            name: The column.
+            rows: The row numbers to read. By default all.
+
+        Yields:
+            Row numbers, and their values.
+        """
         step = self.column(name).kind.block_rows
         total = self.rows if rows is None else len(rows)
         for start in range(0, total, step):
@@ -169,6 +239,17 @@ class DatasetReader:
             yield numbers, self.take(name, numbers)
 
     def episode_rows(self, episode: int) -> np.ndarray:
+        """Find an episode's rows.
+
+        Args:
+            episode: Its number in the file.
+
+        Returns:
+            Their numbers, for ``take``.
+
+        Raises:
+            UsageError: There is no such episode.
+        """
         if not 0 <= episode < len(self.lengths):
             raise UsageError(
                 f"There is no episode {episode} in {self.path}, which has {len(self.lengths)}."
@@ -176,13 +257,24 @@ class DatasetReader:
         return self.offsets[episode] + np.arange(self.lengths[episode])
 
     def rows_of(self, episodes: np.ndarray) -> np.ndarray:
-        """The rows of these episodes, in their order."""
+        """The rows of these episodes, in their order.
+
+        :meta private:
+        """
         lengths = self.lengths[episodes].astype(np.int64)
         shifts = self.offsets[episodes] - (np.cumsum(lengths) - lengths)
         return np.arange(lengths.sum()) + np.repeat(shifts, lengths)
 
     def read_rows(self, rows: Rows, names: Iterable[str] | None = None) -> list[Row]:
-        """Each of these rows as a dict, without the keys that it lacked."""
+        """Read several columns, row by row.
+
+        Args:
+            rows: Row numbers in the file.
+            names: The columns. By default all.
+
+        Returns:
+            A dict for each row, without the keys that it lacked when it was saved.
+        """
         wanted = [
             name for name in (self.kinds if names is None else names) if not self.is_mask(name)
         ]
@@ -196,15 +288,31 @@ class DatasetReader:
         return found
 
     def is_mask(self, name: str) -> bool:
+        """:meta private:"""
         return name.endswith(PRESENT) and name.removesuffix(PRESENT) in self.kinds
 
     def present(self, name: str, rows: Rows) -> np.ndarray:
-        """Which of these rows have a value in this column."""
+        """Tell which rows have a value in a column. The others hold NaN, 0 or an empty text.
+
+        Args:
+            name: The column.
+            rows: Row numbers in the file.
+
+        Returns:
+            A truth value for each row.
+        """
         masked = name + PRESENT in self.kinds
         return self.take(name + PRESENT, rows) if masked else np.ones(len(rows), bool)
 
     def seeds(self, *, episodes: np.ndarray | None = None) -> np.ndarray:
-        """The reset seed of these episodes, or of all. It is -1 where the file does not say."""
+        """Read the seeds that episodes were reset with.
+
+        Args:
+            episodes: Their numbers. By default all.
+
+        Returns:
+            An int64 for each episode, which is -1 where the file does not say.
+        """
         offsets = self.offsets if episodes is None else self.offsets[episodes]
         kind = self.kinds.get("seed")
         if kind is None or kind.dtype.kind not in "iu" or kind.shape not in ((), (1,)):
@@ -212,13 +320,27 @@ class DatasetReader:
         return self.take("seed", offsets).reshape(-1).astype(np.int64)
 
     def run_of(self, episode: int) -> Run:
-        """How an episode was made: its entry in ``metadata["runs"]``, or nothing."""
+        """Tell how an episode was made.
+
+        Args:
+            episode: Its number in the file.
+
+        Returns:
+            Its entry in ``metadata["runs"]``, or an empty dict for another library's file.
+        """
         runs = self.metadata.get("runs", [])
         position = bisect.bisect_right(runs, episode, key=lambda run: run["first_episode"])
         return runs[position - 1] if position else {}
 
     def recorded_actions(self, episode: int) -> list[Row]:
-        """The action columns of each step but the last, in the dtype that the env was given."""
+        """Read an episode's actions, in the dtype that the env was given.
+
+        Args:
+            episode: Its number in the file.
+
+        Returns:
+            A dict of the action columns for each row but the last.
+        """
         dtypes = self.run_of(episode).get("action_dtypes", {})
         rows = self.read_rows(self.episode_rows(episode)[:-1], self.action_columns)
         return [

@@ -12,11 +12,17 @@ _END = b"\xff\xd9"
 
 @dataclass(frozen=True)
 class Jpeg:
-    """The bytes of a JPEG file, as a frame that an ``EpisodeWriter`` stores without encoding it.
+    """A frame that is a JPEG file already, which an ``EpisodeWriter`` stores as it is.
 
-    ``bgr`` says that red and blue changed places, as when OpenCV encodes an RGB array. Reading puts
-    them back. ``shape`` is (height, width, 3), or (height, width, 1) for a grey image. Bytes that
-    are no whole JPEG are a ``UsageError``.
+    Attributes:
+        data: The bytes of the file.
+        bgr: Whether red and blue changed places, as when OpenCV encodes an RGB array. Reading puts
+            them back.
+        shape: ``(height, width, 3)``, or ``(height, width, 1)`` for a grey image. It is read from
+            the bytes.
+
+    Raises:
+        UsageError: The bytes are no whole JPEG file.
     """
 
     data: bytes = field(repr=False)
@@ -37,7 +43,11 @@ class Jpeg:
         object.__setattr__(self, "shape", (height, width, 1 if colors == "Gray" else 3))
 
     def decode(self) -> np.ndarray:
-        """The frame as uint8 RGB, or grey."""
+        """Decode the image.
+
+        Returns:
+            A uint8 array of ``shape``, in RGB or grey.
+        """
         frame = np.empty(self.shape, np.uint8)
         decode_into(frame, self.data, self.bgr)
         return frame

@@ -49,10 +49,20 @@ class VideoError(StableWorldError, RuntimeError):
 
 
 def save_video(frames: Iterable[ArrayLike], path: PathLike, fps: float = 30) -> Path:
-    """Write an .mp4 or a .gif, and return its path. The file appears only when it is whole.
+    """Write frames to an .mp4 or a .gif. The file appears only when it is whole.
 
-    ``frames`` is an array, a tensor or any iterable of frames of one size: HWC, CHW or grey, as
-    uint8, or as floats from 0 to 1. A frame with floats beyond that is scaled to fit.
+    Args:
+        frames: An array, a tensor or any iterable of frames of one size: HWC, CHW or grey, as uint8
+            or as floats from 0 to 1. A frame with floats beyond that is scaled to fit.
+        path: The file, whose suffix picks the format. Its folder is created.
+        fps: Frames a second. A GIF takes 50 at most.
+
+    Returns:
+        The file's absolute path.
+
+    Raises:
+        UsageError: There are no frames, they differ in size, or the suffix or rate is wrong.
+        StableWorldError: ffmpeg could not write the file.
     """
     with VideoWriter(path, fps) as video:
         for frame in frames:

@@ -34,10 +34,27 @@ def check_dataset(
 
     Args:
         dataset: A name, a path or an ``HDF5Dataset``. Every row is read.
-        env, env_kwargs: What to replay on: an id, a function that makes an env, or a ``World``.
-            A built-in env is found by itself. No other is, since a file must not choose code.
+        env: What to replay on: an id, a function that makes an env, or a ``World``. A built-in env
+            is found by itself. No other is, since a file must not choose code.
         replay: How many episodes to replay, spread evenly over the file.
         skip_keys: Columns to leave out.
+        verbose: 1 shows a progress bar.
+        env_kwargs: Arguments for making ``env``.
+        **env_keywords: More of those arguments, as keywords.
+
+    Returns:
+        A report with a finding for each check. Damage is a finding too, and raises nothing.
+
+    Raises:
+        NotFoundError: There is no such dataset.
+        UsageError: There are arguments for an env, but no id or function to make it.
+
+    Example:
+        >>> with sw.data.EpisodeWriter("./walk.h5") as writer:
+        ...     _ = writer.add_episode({"state": [0.0, np.nan, 2.0]})
+        >>> report = sw.check_dataset("./walk.h5")
+        >>> [each.message for each in report.findings if each.status == "failed"]
+        ["'state' is NaN or infinite in 1 of 3 rows, first at step 1 of episode 0."]
     """
     replay = whole_number("replay", replay, 0)
     skip_keys = name_list("skip_keys", skip_keys)

@@ -28,14 +28,43 @@ _Merge = tuple[Sequence[str] | str, str, int]
 
 
 class HDF5Dataset(Clips):
-    """Clips that each span ``num_steps * frameskip`` rows of one episode.
+    """A torch dataset of clips, each of which spans ``num_steps * frameskip`` rows of one episode.
 
-    A clip is a dict of tensors: images as (num_steps, C, H, W), other columns at every
-    ``frameskip``-th row, ``action`` with all rows as (num_steps, frameskip * action size), and text
-    as its first value. ``transform`` receives a clip whose ``action`` still has one row per step.
-    ``skip_padded`` leaves out the clips that hold an episode's last row, which has no action.
-    ``next_keys`` does so too, and gives each of these columns one step later as ``next.<key>``, so
-    that an episode's last clip has its final reward or success.
+    A clip is a dict of tensors. An image column is ``(num_steps, C, H, W)``. ``action`` has every
+    row of the span, as ``(num_steps, frameskip * action size)``. Text is its first value, and any
+    other column has every ``frameskip``-th row. Reading a damaged row raises a ``DatasetError``.
+
+    Args:
+        name: A dataset's name or path, or any other source that ``load_dataset`` takes.
+        frameskip: The rows from one step of a clip to the next.
+        num_steps: The steps in a clip.
+        transform: Gets each clip and returns the sample. Its ``action`` still has a row for each
+            row of the file, and is gathered into steps afterwards.
+        keys_to_load: The columns that a clip holds. By default all.
+        keys_to_cache: Columns to keep in memory. Small ones are kept anyway, up to 96 MB.
+        keys_to_merge: Maps the name of each new column to its parts, as in ``merge_col``.
+        cache_dir: The folder in which a name is looked for. By default ``get_cache_dir()``.
+        skip_padded: Leave out the clips that hold an episode's last row, which has no action.
+        next_keys: Columns that a clip also holds one step later, as ``next.<key>``, so that an
+            episode's last clip has its final reward or success. It implies ``skip_padded``.
+
+    Attributes:
+        episodes: The file's number of each episode. A split or a selection has only some.
+        lengths: Each episode's number of rows.
+        offsets: Each episode's first row, counted within this dataset.
+        reader: The ``DatasetReader`` behind it.
+
+    Raises:
+        NotFoundError: There is no such dataset.
+        DatasetError: The file is no dataset, is damaged, or has a column that cannot be read.
+        UsageError: A key is no column.
+
+    Example:
+        >>> with sw.data.EpisodeWriter("./walk.h5") as writer:
+        ...     _ = writer.add_episode({"state": np.zeros((9, 3)), "action": np.ones((8, 2))})
+        >>> clips = sw.data.HDF5Dataset("./walk.h5", frameskip=2, num_steps=3, skip_padded=True)
+        >>> len(clips), clips[0]["state"].shape, clips[0]["action"].shape
+        (3, torch.Size([3, 3]), torch.Size([3, 4]))
     """
 
     reader: DatasetReader
@@ -83,6 +112,7 @@ class HDF5Dataset(Clips):
 
     @property
     def column_names(self) -> list[str]:
+        """The columns that a clip holds."""
         return list(self._keys)
 
     @property
@@ -114,23 +144,52 @@ class HDF5Dataset(Clips):
         return pages.to_notebook(pages.Document("Dataset", blocks, self.h5_path.name))
 
     def load_episode(self, episode_idx: int) -> Sample:
-        """A whole episode: every ``frameskip``-th row, and every action.
+        """Read a whole episode: every ``frameskip``-th row, and every action.
 
-        Episodes count from 0 in a split too, as ``lengths`` does. Tasks and a clip's
-        ``ep_idx`` have the file's numbers, which ``load_file_episode`` takes.
+        Args:
+            episode_idx: Its position in this dataset, which counts from 0 in a split too. For the
+                file's number, as in a task or a clip's ``ep_idx``, use ``load_file_episode``.
+
+        Returns:
+            A dict of tensors as in a clip, after ``transform``. ``action`` is not gathered.
+
+        Raises:
+            IndexError: There is no such episode.
         """
         rows = self._episode_rows(episode_idx)
         return dict(self._spans(rows[:1], len(rows), None)[0])
 
     def load_file_episode(self, ep_idx: SupportsIndex) -> Sample:
-        """``load_episode`` by the file's number. One that a split lacks is a ``UsageError``."""
+        """Read a whole episode by its number in the file.
+
+        Args:
+            ep_idx: That number, as in a task or a clip's ``ep_idx``.
+
+        Returns:
+            What ``load_episode`` gives.
+
+        Raises:
+            UsageError: The file, or this split of it, has no such episode.
+        """
         (number,) = chosen_episodes(self.reader, self.episodes, [operator.index(ep_idx)])
         return self.load_episode(int(np.flatnonzero(self.episodes == number)[0]))
 
     def load_chunk(
         self, episodes_idx: Iterable[int], start: Iterable[int], end: Iterable[int]
     ) -> list[Sample]:
-        """For each episode given, the clip from its row ``start`` up to its row ``end``."""
+        """Read clips of any length.
+
+        Args:
+            episodes_idx: Each clip's episode, numbered as in ``load_episode``.
+            start: Each clip's first row within its episode.
+            end: The row after each clip's last.
+
+        Returns:
+            One clip for each episode given.
+
+        Raises:
+            UsageError: The rows leave the episode, or span no multiple of ``frameskip``.
+        """
         chunks = []
         for episode, first, stop in zip(episodes_idx, start, end, strict=True):
             rows, span = self._episode_rows(episode), int(stop - first)
@@ -143,22 +202,55 @@ class HDF5Dataset(Clips):
         return chunks
 
     def get_col_data(self, col: str) -> np.ndarray:
-        """Every row of a column, as stored."""
+        """Read a whole column as it is stored.
+
+        Args:
+            col: Its name. It need not be in ``keys_to_load``.
+
+        Returns:
+            An array ``(rows, ...)`` of this dataset's episodes, with images as HWC.
+        """
         return self.reader.take(col, self._file_rows())
 
     def get_row_data(self, row_idx: ArrayLike | slice) -> dict[str, np.ndarray]:
-        """Each column at one row, or at a list or slice of rows, as stored."""
+        """Read rows as they are stored.
+
+        Args:
+            row_idx: One row, or a list or slice of rows, counted within this dataset.
+
+        Returns:
+            Each loaded column's values at those rows.
+
+        Raises:
+            IndexError: There is no such row.
+        """
         total = self._rows.total
         numbers = np.arange(total)[row_idx] if isinstance(row_idx, slice) else row_idx
         rows = self._file_rows(in_range("Row", numbers, total))
         return {key: self.reader.take(key, rows)[()] for key in self._keys}
 
     def get_dim(self, col: str) -> int:
-        """How many numbers one row of a column holds."""
+        """Count the numbers in one row of a column.
+
+        Args:
+            col: The column's name.
+
+        Returns:
+            The product of the sides of a row, which is 1 for a scalar.
+        """
         return int(np.prod(self.reader.column(col).kind.shape))
 
     def merge_col(self, source: Sequence[str] | str, target: str, dim: int = -1) -> None:
-        """Add a column, in memory, that joins those listed or matching a regular expression."""
+        """Add a column that joins others side by side. It lives in memory, not in the file.
+
+        Args:
+            source: A list of columns, or a regular expression that matches their names' start.
+            target: The new column's name.
+            dim: The axis of the arrays ``(rows, ...)`` along which they are joined.
+
+        Raises:
+            UsageError: ``source`` names no column.
+        """
         reader = self.reader
         if isinstance(source, str):
             names = [n for n in reader.kinds if re.match(source, n) and not reader.is_mask(n)]
@@ -174,17 +266,34 @@ class HDF5Dataset(Clips):
         self._known_layout = None
 
     def split(self, fraction: float, seed: int = 0) -> tuple[Self, Self]:
-        """Two datasets that share no episode: ``fraction`` of the episodes, and the rest."""
+        """Divide the episodes at random between two datasets.
+
+        Args:
+            fraction: The first one's share of the episodes, between 0 and 1.
+            seed: Decides which they are.
+
+        Returns:
+            That share, and the rest. Neither is empty, and nothing is copied.
+
+        Raises:
+            UsageError: ``fraction`` is out of range, or there are fewer than two episodes.
+        """
         first, rest = split_episodes(self.episodes, fraction, seed)
         return self._part(first, None), self._part(rest, None)
 
     def select(self, where: str | EpisodeTest | Iterable[int]) -> Self:
-        """A dataset of some of these episodes. If there are none, it warns.
+        """Choose some of the episodes.
 
-        ``where`` is ``"success"``, ``"failure"``, a column that must be true in some row (such as
-        ``"terminated"`` or ``"split.train"``), the file's numbers of the episodes, or a function
-        that gets a mapping of an episode's columns and returns True to keep it. The first two are
-        a ``UsageError`` if the file does not tell of success.
+        Args:
+            where: ``"success"``, ``"failure"``, a column that must be true in some row (such as
+                ``"terminated"``), the file's numbers of the episodes, or a function that gets a
+                mapping of an episode's columns and returns True to keep it.
+
+        Returns:
+            A dataset of those episodes. If there are none, it warns.
+
+        Raises:
+            UsageError: The file does not tell of success, or has no such column or episode.
         """
         if not isinstance(where, str) and not callable(where):
             return self._part(chosen_episodes(self.reader, self.episodes, where), None)
@@ -194,10 +303,15 @@ class HDF5Dataset(Clips):
         return self._part(episodes, conditions)
 
     def refresh(self) -> int:
-        """Take in what was saved since it was opened, and return how many episodes that adds.
+        """Take in the episodes that were saved since the dataset was opened.
 
-        A selection is applied to the new episodes too. A split, or a choice by number, raises a
-        ``UsageError``. Loader workers that are running keep the dataset as it was.
+        A selection is applied to them too. Running loader workers keep the dataset as it was.
+
+        Returns:
+            How many episodes it gained.
+
+        Raises:
+            UsageError: It is a split or a choice by number, which has no rule for new episodes.
         """
         if self._conditions is None:
             raise UsageError(
@@ -210,7 +324,20 @@ class HDF5Dataset(Clips):
         return len(self.episodes) - before
 
     def stats(self, cols: Iterable[str], std_floor: float = STD_FLOOR) -> dict[str, ColumnStats]:
-        """Mean, floored deviation and range of each column, without padded or absent values."""
+        """Take the mean, deviation and range of columns, over this dataset's episodes.
+
+        Padded actions, absent values, NaNs and infinities are left out.
+
+        Args:
+            cols: The columns.
+            std_floor: The smallest deviation to give, so that a constant is not divided by 0.
+
+        Returns:
+            The statistics of each column, by its name.
+
+        Raises:
+            UsageError: A column holds no real numbers, or none that is finite.
+        """
         rows = self._file_rows()
         names = name_list("cols", cols)
         return {col: column_stats(self.reader, col, rows, std_floor) for col in names}
@@ -218,7 +345,15 @@ class HDF5Dataset(Clips):
     def normalizer(
         self, cols: Iterable[str], std_floor: float = STD_FLOOR
     ) -> dict[str, Normalizer]:
-        """A normalizer for each column. The dict can be a policy's ``process``."""
+        """Make normalizers from ``stats``.
+
+        Args:
+            cols: The columns.
+            std_floor: The smallest deviation to divide by.
+
+        Returns:
+            A normalizer for each column, by its name. The dict can be a policy's ``process``.
+        """
         normalizers = {}
         for col, stats in self.stats(cols, std_floor).items():
             shape = (1, 1, -1) if self.reader.kinds[col].is_image else stats.mean.shape

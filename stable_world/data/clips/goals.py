@@ -21,6 +21,9 @@ _WORKERS = 1024
 class GoalDataset(Clips):
     """The clips of a dataset, each with a goal: a row of that dataset, drawn anew at each read.
 
+    If later steps can be goals, clips that have none are left out. The dataset's ``transform`` also
+    gets each goal, as a clip of one row.
+
     Args:
         dataset: An ``HDF5Dataset``. The goals of a split come from its own episodes.
         goal_probabilities: How likely each kind of goal is: any row of the dataset, a later step of
@@ -33,8 +36,15 @@ class GoalDataset(Clips):
         seed: The same seed and the same reads give the same goals. They differ between loader
             workers and between epochs. Without it, they follow torch's global generator.
 
-    If later steps can be goals, clips that have none are left out. The dataset's ``transform`` also
-    gets each goal, as a clip of one row.
+    Raises:
+        UsageError: The probabilities do not add up to 1, or a goal's column is not loaded.
+
+    Example:
+        >>> with sw.data.EpisodeWriter("./walk.h5") as writer:
+        ...     _ = writer.add_episode({"proprio": np.zeros((9, 3))})
+        >>> goals = sw.data.GoalDataset(sw.data.HDF5Dataset("./walk.h5", num_steps=2), seed=0)
+        >>> goals[0]["proprio"].shape, goals[0]["goal_proprio"].shape
+        (torch.Size([2, 3]), torch.Size([1, 3]))
     """
 
     dataset: HDF5Dataset
@@ -76,6 +86,7 @@ class GoalDataset(Clips):
 
     @property
     def column_names(self) -> list[str]:
+        """The columns that a clip holds, and then the keys of its goal."""
         return list(dict.fromkeys([*self.dataset.column_names, *self.goal_keys.values()]))
 
     def __repr__(self) -> str:
@@ -85,13 +96,25 @@ class GoalDataset(Clips):
         return self._clips.total
 
     def refresh(self) -> int:
-        """Refresh the dataset, and return how many episodes it gained."""
+        """Take in the episodes that were saved since the dataset was opened.
+
+        Returns:
+            How many episodes it gained.
+        """
         return self.dataset.refresh()
 
     def normalizer(
         self, cols: Iterable[str], std_floor: float = STD_FLOOR
     ) -> dict[str, Normalizer]:
-        """As ``HDF5Dataset.normalizer``. A goal's is that of its column."""
+        """Make normalizers, as ``HDF5Dataset.normalizer`` does.
+
+        Args:
+            cols: Columns, or keys of the goal, which get the statistics of their columns.
+            std_floor: The smallest deviation to divide by.
+
+        Returns:
+            A normalizer for each of them, by its name.
+        """
         sources = {goal: key for key, goal in self.goal_keys.items()}
         columns = {name: sources.get(name, name) for name in name_list("cols", cols)}
         found = self.dataset.normalizer(columns.values(), std_floor)

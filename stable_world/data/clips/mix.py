@@ -29,14 +29,26 @@ _MEND = (
 
 
 class Mix(Clips, ConcatDataset[Sample]):
-    """The clips of several datasets. Shuffle it, since they come one dataset after the other.
+    """The clips of several datasets as one. Shuffle it, since they come dataset by dataset.
 
-    Without ``weights`` it holds each clip once, as ``a + b`` does. With them, each dataset has a
-    share of the mix in proportion to its weight: its clips are repeated evenly, and the mix is as
-    short as it can be without leaving a clip out. A weight of 0 leaves a dataset out.
+    Args:
+        datasets: Any torch datasets with a length. Ours must have the same keys and shapes, unless
+            they have a transform. Floats take the widest of their dtypes.
+        weights: A number for each dataset, in proportion to which it gets its share of the mix.
+            Its clips are repeated evenly, and the mix is as short as it can be without leaving a
+            clip out. A weight of 0 leaves a dataset out. Without weights, the mix holds each clip
+            once, as ``a + b`` does.
 
-    ``datasets`` may be any torch datasets with a length. Ours must have the same keys and shapes
-    unless they have a transform, or it is a ``UsageError``. Floats take the widest of their dtypes.
+    Raises:
+        UsageError: The clips are unlike, or the weights do not fit the datasets.
+
+    Example:
+        >>> for name, rows in ("./long.h5", 9), ("./short.h5", 3):
+        ...     with sw.data.EpisodeWriter(name) as writer:
+        ...         _ = writer.add_episode({"state": np.zeros((rows, 2))})
+        >>> parts = [sw.data.HDF5Dataset("./long.h5"), sw.data.HDF5Dataset("./short.h5")]
+        >>> len(sw.data.Mix(parts)), len(sw.data.Mix(parts, weights=[1, 1]))
+        (12, 18)
     """
 
     def __init__(
@@ -61,7 +73,11 @@ class Mix(Clips, ConcatDataset[Sample]):
         return f"<Mix: {len(self):,} clips of {len(self.datasets)} datasets>"
 
     def refresh(self) -> int:
-        """Refresh each dataset that can be, and return how many episodes they gained."""
+        """Take in new episodes, in each dataset that has a ``refresh``.
+
+        Returns:
+            How many episodes they gained together.
+        """
         gained = sum(each.refresh() for each in self.datasets if hasattr(each, "refresh"))
         self._count()
         return gained
@@ -69,7 +85,18 @@ class Mix(Clips, ConcatDataset[Sample]):
     def normalizer(
         self, cols: Iterable[str], std_floor: float = STD_FLOOR
     ) -> dict[str, Normalizer]:
-        """As ``HDF5Dataset.normalizer``, with each dataset counted by its share of the mix."""
+        """Make normalizers in which each dataset counts by its share of the mix.
+
+        Args:
+            cols: The columns.
+            std_floor: The smallest deviation to divide by.
+
+        Returns:
+            A normalizer for each column, by its name.
+
+        Raises:
+            UsageError: A dataset has no ``normalizer``, or the mix has no clips.
+        """
         names, shares, parts = name_list("cols", cols), [], []
         for dataset, count in zip(self.datasets, self._slots.counts, strict=True):
             if not hasattr(dataset, "normalizer"):

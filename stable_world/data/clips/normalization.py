@@ -15,7 +15,15 @@ STD_FLOOR = 1e-2
 
 @dataclass(frozen=True)
 class ColumnStats:
-    """Arrays of one row's shape; for an HWC image, of one value per channel."""
+    """The statistics of a column. Each has a row's shape, or for an image a value a channel.
+
+    Attributes:
+        mean: The mean.
+        std: The standard deviation, or ``std_floor`` if that is more.
+        min: The smallest value.
+        max: The largest value.
+        count: How many finite values they were taken from.
+    """
 
     mean: np.ndarray
     std: np.ndarray
@@ -25,10 +33,14 @@ class ColumnStats:
 
 
 class Normalizer:
-    """Maps values to zero mean and unit deviation, and back. Takes arrays and tensors.
+    """Maps values to zero mean and unit deviation, and back.
 
-    The last axis may hold several rows end to end, as a clip's ``action`` does. Statistics of the
-    shape ``(1, 1, channels)`` are those of images, which may be HWC or CHW.
+    Args:
+        mean: Of one row's shape. For images, which may be HWC or CHW, it is ``(1, 1, channels)``.
+        std: Positive, and of the same shape.
+
+    Raises:
+        UsageError: ``std`` has another shape, or is not positive.
     """
 
     def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
@@ -39,10 +51,30 @@ class Normalizer:
             )
 
     def transform(self, values: Any) -> Any:
+        """Subtract the mean, and divide by the deviation.
+
+        Args:
+            values: An array or a tensor whose last axes are a row's. The last may also hold several
+                rows end to end, as a clip's ``action`` does.
+
+        Returns:
+            A float32 array or tensor of the same shape.
+
+        Raises:
+            UsageError: The shape does not fit the statistics.
+        """
         values, mean, std = self._aligned(values)
         return (values - mean) / std
 
     def inverse_transform(self, values: Any) -> Any:
+        """Undo ``transform``.
+
+        Args:
+            values: Normalized values, shaped as for ``transform``.
+
+        Returns:
+            A float32 array or tensor of the same shape, in the column's own units.
+        """
         values, mean, std = self._aligned(values)
         return values * std + mean
 

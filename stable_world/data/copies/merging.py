@@ -37,10 +37,29 @@ def merge(
     verbose: int = 1,
     frames: Frames | None = None,
 ) -> Path:
-    """Join datasets, in the order given, into a new file, and return its path.
+    """Join datasets, in the order given, into a new file, which appears whole or not at all.
 
-    A source is as for ``load_dataset``, or an ``HDF5Dataset``, which stands for its episodes.
-    Repeated episodes and unlike columns are refused. The other arguments are as for ``repack``.
+    Args:
+        sources: Each is a source of ``load_dataset``, or an ``HDF5Dataset``, which stands for its
+            episodes.
+        target: The new dataset's name or path.
+        columns, skip_keys, archive, overwrite, cache_dir, verbose, frames: As for ``repack``.
+
+    Returns:
+        The new file's path.
+
+    Raises:
+        DatasetError: An episode is there twice, the envs, image sizes or columns are unlike, a
+            source is damaged, or the target exists.
+        UsageError: There are no episodes, or the target is one of the sources.
+
+    Example:
+        >>> for name, value in ("./a.h5", 0.0), ("./b.h5", 1.0):
+        ...     with sw.data.EpisodeWriter(name) as writer:
+        ...         _ = writer.add_episode({"state": np.full((5, 2), value)})
+        >>> path = sw.data.merge(["./a.h5", "./b.h5"], "./both.h5", verbose=0)
+        >>> sw.data.DatasetReader(path).lengths.tolist()
+        [5, 5]
     """
     if isinstance(sources, str) or not isinstance(sources, Iterable):
         raise UsageError(f"sources is a list of datasets, not {sources!r}. For one, use repack.")
@@ -78,16 +97,29 @@ def repack(
     skip_damaged: bool = False,
     frames: Frames | None = None,
 ) -> Path:
-    """Copy a dataset, ours or stable-worldmodel's, into a new file, and return its path.
+    """Copy a dataset, or a part of it, into a new file with checksums and a layout that reads fast.
 
-    ``episodes`` are the numbers of those to keep, in their new order. ``columns`` names the columns
-    to keep, and ``skip_keys`` those to leave out, which may include ``seed``. The file gets
-    checksums, and the layout that reads fastest, or with ``archive`` the smallest. It appears whole
-    or not at all, and replaces an existing one only with ``overwrite``. ``frames`` is as in
-    ``EpisodeWriter``. Without it, each column keeps its codec and its bytes.
+    The file appears whole or not at all.
 
-    Damage in the source is a ``DatasetError``. With ``skip_damaged``, the episodes that are damaged
-    in a kept column are left out instead, and a warning lists them.
+    Args:
+        source: A source of ``load_dataset``, ours or another library's, or an ``HDF5Dataset``.
+        target: The new dataset's name or path.
+        episodes: The numbers of the episodes to keep, in their new order. By default all.
+        columns: The columns to keep. By default all.
+        skip_keys: The columns to leave out, which may include ``seed``.
+        archive: Write the smallest layout instead, which is slow to sample and cannot grow.
+        overwrite: Replace the target if it exists.
+        cache_dir: The folder of datasets that are given by name.
+        verbose: 0 prints nothing.
+        skip_damaged: Leave out the episodes that are damaged in a kept column, and warn which.
+        frames: As in ``EpisodeWriter``. By default each column keeps its codec and its bytes.
+
+    Returns:
+        The new file's path.
+
+    Raises:
+        DatasetError: The source is damaged, the target exists, or the disk is full.
+        UsageError: There is no such column or episode, or the target is the source.
     """
     columns = None if columns is None else name_list("columns", columns)
     skip_keys = name_list("skip_keys", skip_keys)

@@ -40,15 +40,36 @@ def add_column(
 ) -> None:
     """Compute a column, such as an encoder's features, and store it in the dataset's own files.
 
-    ``function`` gets a dict with up to ``batch_size`` rows of each column in ``inputs``, as NumPy
-    arrays with images as (rows, H, W, C). It returns an array, a tensor or a list of texts with one
-    entry for each row, which must depend on that row alone. Every episode of the file gets the
-    column, also if ``dataset`` is a split. An open dataset shows it after ``refresh()``.
-
     The column appears whole or not at all, and no other is rewritten. After a kill the same call
-    carries on, and after more episodes were recorded it computes just theirs. A function that does
-    not repeat the stored values is a ``DatasetError``; ``overwrite`` starts again with it. A column
-    that was not added in this way is never replaced.
+    carries on, and after more episodes were recorded it computes just theirs. An open dataset shows
+    the column after ``refresh()``.
+
+    Args:
+        dataset: A name, a path or an ``HDF5Dataset``. Every episode of its files gets the column,
+            also if it is a split.
+        name: The new column's name.
+        function: Gets a dict with some rows of each input, as NumPy arrays with images as
+            ``(rows, H, W, C)``. It returns an array, a tensor or a list of texts with an entry for
+            each row, which must depend on that row alone.
+        inputs: The columns that the function reads.
+        batch_size: The most rows in one call of the function.
+        overwrite: Start again, and replace a column that ``add_column`` made before.
+        cache_dir: The folder of datasets that are given by name.
+        verbose: 0 prints nothing.
+
+    Raises:
+        DatasetError: The function does not repeat the values that are stored, or the file has a
+            column of this name that was not added in this way.
+        UsageError: The name is reserved, or the function's results change their shape or dtype.
+
+    Example:
+        >>> with sw.data.EpisodeWriter("./walk.h5") as writer:
+        ...     _ = writer.add_episode({"state": [[0, 1], [2, 3]]})
+        >>> def total(rows):
+        ...     return rows["state"].sum(axis=1)
+        >>> sw.data.add_column("./walk.h5", "total", total, inputs=["state"], verbose=0)
+        >>> sw.data.DatasetReader("./walk.h5").take("total", [0, 1]).tolist()
+        [1, 5]
     """
     is_plain = isinstance(name, str) and column_name(name) == name and not is_skipped(name, ())
     if not is_plain or is_action(name) or name.endswith(PRESENT):

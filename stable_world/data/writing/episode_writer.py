@@ -26,13 +26,33 @@ _BEFORE_ANY_ACTION = {"reward": np.nan, "terminated": False, "truncated": False,
 
 
 class EpisodeWriter:
-    """Adds episodes to a dataset, which it creates if need be. Use it in a ``with`` block.
+    """Saves episodes that no World ran, such as a robot's. Use it in a ``with`` block.
 
     An episode is saved, and survives a kill, once ``add_episode`` or ``end_episode`` returns. Each
-    step holds an observation and the ``action`` taken from it, so the last step needs none.
-    ``about`` is stored with the episodes, as ``metadata["runs"][i]["about"]``, and may be changed
-    between them. ``frames`` is ``"lossless"``, ``"jpeg"`` or ``"video"`` for camera images, or a
-    dict with one of these for each key that it names. A ``Jpeg`` is always stored as it is.
+    row holds an observation, the ``action`` taken from it and the ``reward`` that led to it. So the
+    last row needs no action, and the first no reward.
+
+    Args:
+        name: The dataset's name or path. It is created if need be, and else added to.
+        cache_dir: The folder of datasets that are given by name.
+        overwrite: Replace an existing dataset, once the first new episode is saved.
+        about: Notes to store with the episodes, as ``metadata["runs"][i]["about"]``.
+        frames: ``"lossless"``, ``"jpeg"`` or ``"video"`` for camera images, or a dict with one of
+            these for each key that it names. A ``Jpeg`` is always stored as it is.
+
+    Attributes:
+        path: The file.
+        about: The notes, which may be changed between episodes.
+
+    Raises:
+        DatasetError: The file has another writer, is damaged, or takes no more episodes.
+
+    Example:
+        >>> with sw.data.EpisodeWriter("./demos.h5", about={"task": "reach"}) as writer:
+        ...     writer.add_episode({"state": np.zeros((4, 3)), "action": np.ones((3, 2))})
+        0
+        >>> sw.data.DatasetReader("./demos.h5").lengths.tolist()
+        [4]
     """
 
     _steps: int
@@ -66,13 +86,24 @@ class EpisodeWriter:
 
     @property
     def runs(self) -> list[Run]:
+        """:meta private:"""
         return self._writer.metadata["runs"]
 
     def add_episode(self, columns: Mapping[str, Any], seed: int | None = None) -> int:
-        """Save an episode given as one sequence for each key, and return its number.
+        """Save a whole episode.
 
-        Give T + 1 observations and T actions. ``reward``, ``terminated``, ``truncated`` and
-        ``success`` may have T values too, and each then goes to the row that its action led to.
+        Args:
+            columns: A sequence for each key, with T + 1 observations and T actions. ``reward``,
+                ``terminated``, ``truncated`` and ``success`` may have T values too, and each then
+                goes to the row that its action led to. None stands for a step that lacks the key.
+            seed: The seed that the env was reset with, if there is one.
+
+        Returns:
+            The episode's number in the file.
+
+        Raises:
+            UsageError: The lengths differ, a value cannot be stored, or an episode is under way.
+            DatasetError: The file could not be written.
         """
         self._check_between_episodes()
         flat = dict(_flat_columns(columns))
@@ -97,8 +128,13 @@ class EpisodeWriter:
     def start_episode(self, observation: Any, info: Mapping[str, Any] | None = None) -> None:
         """Begin an episode with what an env's ``reset`` returned.
 
-        A dict of observations gives a column for each key, and any other the column
-        ``observation``. Each key of ``info`` gives one too.
+        Args:
+            observation: A dict gives a column for each key, and any other value the column
+                ``observation``.
+            info: Each of its keys gives a column too.
+
+        Raises:
+            UsageError: An episode is under way.
         """
         self._check_between_episodes()
         self._add(_outcome(observation, np.nan, False, False, info), {})
@@ -112,7 +148,15 @@ class EpisodeWriter:
         truncated: bool = False,
         info: Mapping[str, Any] | None = None,
     ) -> None:
-        """Add an action, and what an env's ``step`` returned for it. ``end_episode`` saves them."""
+        """Add an action, and what an env's ``step`` returned for it. ``end_episode`` saves them.
+
+        Args:
+            action: The action that was taken.
+            reward, observation, terminated, truncated, info: What came of it.
+
+        Raises:
+            UsageError: No observation is waiting for an action.
+        """
         if not self._steps or self._actions:
             raise UsageError(
                 "A transition follows an observation that has no action yet. Begin the episode "
@@ -123,17 +167,29 @@ class EpisodeWriter:
         self._add(_outcome(observation, reward, terminated, truncated, info), taken)
 
     def add_step(self, values: Mapping[str, Any]) -> None:
-        """Add a copy of one row to the episode under way.
+        """Add a copy of one row to the episode under way, or begin one with it.
 
-        A row holds an observation, the ``action`` taken from it, and the ``reward`` that led to it.
+        Args:
+            values: An observation, the ``action`` taken from it and the ``reward`` that led to it,
+                each under its key.
         """
         self._add(values, self._actions)
 
     def end_episode(self, seed: int | None = None, *, skip_keys: Sequence[str] = ()) -> int:
-        """Save the episode under way, and return its number.
+        """Save the episode under way. Ctrl-C takes effect once it is saved.
 
-        If it is refused or the disk is full, it is kept, and this can be called again. Ctrl-C takes
-        effect once the episode is saved.
+        If it is refused or the disk is full, it is kept, and this can be called again.
+
+        Args:
+            seed: The seed that the env was reset with, if there is one.
+            skip_keys: Keys to leave out, such as one that was refused.
+
+        Returns:
+            The episode's number in the file.
+
+        Raises:
+            UsageError: It has no steps, or a value cannot be stored.
+            DatasetError: The file could not be written.
         """
         if not self._steps:
             raise UsageError("The episode has no steps.")
@@ -159,6 +215,7 @@ class EpisodeWriter:
         self._steps, self._actions, self._unsaved = 0, {}, None
 
     def close(self) -> None:
+        """Release the file. Steps that had no ``end_episode`` are saved as one, with a warning."""
         with self._writer:
             if self._steps:
                 warn(f"The last {self._steps} steps had no end_episode, and are saved as one.")
