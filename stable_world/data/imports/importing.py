@@ -106,7 +106,8 @@ def import_dataset(
             lines = [f"  {theirs:{width}} -> {ours}" for theirs, ours in mapping.items()]
             size = f"{opened.episodes:,} episodes, {opened.steps:,} steps"
             notify("\n".join([f"{path.name}: {layout}, {size}.", *lines, *opened.notes]), verbose)
-            identity = _identity(layout, opened) | {"digest": digest, "columns": {**mapping}}
+            identity = _identity(layout, opened)
+            identity.update(digest=digest, columns={**mapping})
             return _write(opened, plan, identity, target, overwrite, verbose)
 
 
