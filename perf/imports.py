@@ -111,22 +111,25 @@ def minari(path, count):
 
 
 def lerobot(path, count):
-    """Format 3, with all episodes in one table."""
+    """Format 3, in which LeRobot starts a new table after 100 MB."""
     import pyarrow as pa
     from pyarrow import parquet
 
     (path / "meta/episodes/0").mkdir(parents=True)
-    info = {"codebase_version": "v3.0", "fps": 30, "total_episodes": count, "data_path": "all"}
+    info = {"codebase_version": "v3.0", "fps": 30, "total_episodes": count}
+    info["data_path"], per_table = "{file_index}.parquet", 10**8 // FRAMES.nbytes
     info["features"] = {"observation.image": {"dtype": "image"}, "action": {"dtype": "float32"}}
     (path / "meta/info.json").write_text(json.dumps(info))
     parquet.write_table(pa.table({"task_index": [0], "task": ["go"]}), path / "meta/tasks.parquet")
     episodes = {"episode_index": range(count), "length": [STEPS] * count}
-    episodes |= dict.fromkeys(["data/chunk_index", "data/file_index"], [0] * count)
+    episodes |= {"data/chunk_index": [0] * count, "data/file_index": np.arange(count) // per_table}
     parquet.write_table(pa.table(episodes), path / "meta/episodes/0/0.parquet")
     rows = {"episode_index": np.arange(count).repeat(STEPS), "task_index": [0] * count * STEPS}
     rows["observation.image"] = [{"bytes": each} for each in encoded("PNG")] * count
     table = pa.table(rows | {"action": STATES.tolist() * count})
-    parquet.write_table(table, path / "all", STEPS, use_dictionary=False, compression="none")
+    for number, first in enumerate(range(0, count, per_table)):
+        part, file = table.slice(first * STEPS, per_table * STEPS), path / f"{number}.parquet"
+        parquet.write_table(part, file, STEPS, use_dictionary=False, compression="none")
 
 
 def lerobot_video(path, count):
