@@ -58,7 +58,7 @@ def test_each_shows_as_a_page_in_the_notebooks_theme(chromium, tmp_path, ink, sy
             assert all(text in frame.inner_text("main") for text in texts), frame.inner_text("main")
             assert frame.locator("main i:not([class])").count() == 0
             assert frame.locator("body").evaluate(_COLOURS)[1] == background
-            frame.wait_for_function("Math.abs(innerHeight - document.body.offsetHeight) < 3")
+            frame.wait_for_function("() => Math.abs(innerHeight - document.body.offsetHeight) < 3")
         assert page.inner_text("body").strip() == "Own"
         assert page.evaluate("document.styleSheets.length") == 0
     assert visit.errors == visit.requests == []
@@ -77,7 +77,7 @@ def test_videos_play_in_a_notebook(chromium, tmp_path):
     with open_page(chromium, notebook) as visit:
         _, player, gallery = visit.page.frames
         player.get_by_label("Play episode 1").click()
-        player.wait_for_function("film.videoWidth > 0 && film.currentTime > 0.1")
+        player.wait_for_function("() => film.videoWidth > 0 && film.currentTime > 0.1")
         gallery.locator("video").first.scroll_into_view_if_needed()
-        gallery.wait_for_function("document.querySelector('video').currentTime > 0")
+        gallery.wait_for_function("() => document.querySelector('video').currentTime > 0")
     assert visit.errors == visit.requests == []
