@@ -31,10 +31,12 @@ class Factor(spaces.Space):
 
     @property
     def init_value(self) -> Any:
+        """The value that it has unless it is sampled or pinned."""
         return self._init_value
 
     @property
     def value(self) -> Any:
+        """The current value."""
         return self._value
 
     def reset(self) -> None:
@@ -42,6 +44,14 @@ class Factor(spaces.Space):
         self._value = copy.copy(self._init_value)
 
     def contains(self, x: object) -> bool:
+        """Test a value.
+
+        Args:
+            x: The value.
+
+        Returns:
+            Whether it is in range and meets the constraint.
+        """
         return super().contains(x) and self._allows(x)
 
     def check(self) -> bool:
@@ -55,7 +65,18 @@ class Factor(spaces.Space):
         *,
         set_value: bool = True,
     ) -> Any:
-        """Draw a value that meets the constraint, and make it current unless told not to."""
+        """Draw a value that meets the constraint.
+
+        Args:
+            mask, probability: As for the Gymnasium space of the same name.
+            set_value: Make the drawn value the current one.
+
+        Returns:
+            The value.
+
+        Raises:
+            UsageError: None of 1,000 draws met the constraint.
+        """
         for _ in range(MAX_DRAWS):
             drawn = self._draw(mask, probability)
             if self._allows(drawn):
@@ -65,9 +86,25 @@ class Factor(spaces.Space):
         raise UsageError(f"None of {MAX_DRAWS} draws from {self} met its constraint.")
 
     def set_value(self, value: ArrayLike) -> None:
+        """Set the current value.
+
+        Args:
+            value: An array, a list or a number.
+
+        Raises:
+            UsageError: It is out of range, or breaks the constraint.
+        """
         self._value = self._valid(value)
 
     def set_init_value(self, value: ArrayLike) -> None:
+        """Set the value that ``reset`` goes back to.
+
+        Args:
+            value: An array, a list or a number.
+
+        Raises:
+            UsageError: It is out of range, or breaks the constraint.
+        """
         self._init_value = self._valid(value)
 
     def _draw(self, mask: ArrayLike | None, probability: ArrayLike | None) -> np.ndarray:
@@ -102,7 +139,16 @@ class Factor(spaces.Space):
 
 
 class Box(Factor, spaces.Box):
-    """A continuous factor."""
+    """A continuous factor.
+
+    Args:
+        low, high: The bounds, as numbers or arrays.
+        shape: The value's shape. ``()`` gives one number.
+        init_value: The value that it has unless it is sampled or pinned.
+        constrain_fn: Is given a value, and returns whether it is allowed. It may read factors that
+            are drawn earlier.
+        **kwargs: For Gymnasium's ``Box``, such as ``dtype``.
+    """
 
     def __init__(
         self,
@@ -118,7 +164,13 @@ class Box(Factor, spaces.Box):
 
 
 class RGBBox(Box):
-    """A colour: uint8 red, green and blue."""
+    """A colour: uint8 red, green and blue.
+
+    Args:
+        shape: The value's shape, which has an axis of size 3.
+        init_value: The value that it has unless it is sampled or pinned.
+        **kwargs: For ``Box``, such as ``constrain_fn``.
+    """
 
     def __init__(
         self, shape: Sequence[int] = (3,), init_value: ArrayLike | None = None, **kwargs: Any
@@ -129,7 +181,15 @@ class RGBBox(Box):
 
 
 class Discrete(Factor, spaces.Discrete):
-    """A choice among ``n`` integers."""
+    """A choice among ``n`` integers.
+
+    Args:
+        n: The number of choices.
+        init_value: The value that it has unless it is sampled or pinned.
+        constrain_fn: Is given a value, and returns whether it is allowed. It may read factors that
+            are drawn earlier.
+        **kwargs: For Gymnasium's ``Discrete``, such as ``start``.
+    """
 
     def __init__(
         self,
@@ -143,7 +203,15 @@ class Discrete(Factor, spaces.Discrete):
 
 
 class MultiDiscrete(Factor, spaces.MultiDiscrete):
-    """Several choices, the k-th among ``nvec[k]`` integers."""
+    """Several choices at once.
+
+    Args:
+        nvec: For each choice, the number of integers that it picks from.
+        init_value: The value that it has unless it is sampled or pinned.
+        constrain_fn: Is given a value, and returns whether it is allowed. It may read factors that
+            are drawn earlier.
+        **kwargs: For Gymnasium's ``MultiDiscrete``, such as ``start``.
+    """
 
     def __init__(
         self,
@@ -159,8 +227,22 @@ class MultiDiscrete(Factor, spaces.MultiDiscrete):
 class Dict(spaces.Dict):
     """Named factors, nested at will and addressed with dots, as in ``"agent.color"``.
 
-    ``sampling_order`` lists keys to draw first, so that later constraints can read them. The other
-    keys follow in the order given. ``constrain_fn`` receives the whole nested value.
+    Args:
+        spaces_dict: The factors and groups of factors, by name.
+        init_value: Initial values that replace the factors' own, by dotted name or nested.
+        constrain_fn: Is given the whole nested value, and returns whether it is allowed.
+        sampling_order: Keys to draw first, so that later constraints can read them. The other keys
+            follow in the order given.
+        **kwargs: For Gymnasium's ``Dict``, such as ``seed``.
+
+    Example:
+        >>> agent = sw.spaces.Dict({"shape": sw.spaces.Discrete(4, init_value=0)})
+        >>> space = sw.spaces.Dict({"agent": agent})
+        >>> space.names()
+        ['agent.shape']
+        >>> space.set_value({"agent.shape": 2})
+        >>> int(space.value["agent"]["shape"])
+        2
     """
 
     def __init__(
@@ -184,10 +266,12 @@ class Dict(spaces.Dict):
 
     @property
     def init_value(self) -> dict[str, Any]:
+        """The factors' initial values, as nested dicts."""
         return {key: space.init_value for key, space in self._children()}
 
     @property
     def value(self) -> dict[str, Any]:
+        """The factors' current values, as nested dicts."""
         return {key: space.value for key, space in self._children()}
 
     @property
@@ -213,21 +297,48 @@ class Dict(spaces.Dict):
         return "\n".join(lines)
 
     def reset(self) -> None:
+        """Put every factor back to its initial value."""
         for _, space in self._children():
             space.reset()
 
     def contains(self, x: object) -> bool:
+        """Test a nested value.
+
+        Args:
+            x: A dict with a value for every factor.
+
+        Returns:
+            Whether all are in range and every constraint holds.
+        """
         return super().contains(x) and (self.constrain_fn is None or bool(self.constrain_fn(x)))
 
     def check(self, debug: bool = False) -> bool:
-        """Whether every current value is in range and every constraint holds."""
+        """Test the current values.
+
+        Args:
+            debug: Has no effect. Envs written for stable-worldmodel pass it.
+
+        Returns:
+            Whether all are in range and every constraint holds.
+        """
         in_range = all(space.check() for _, space in self._children())
         return in_range and self._broken_constraint() is None
 
     def sample(
         self, mask: dict | None = None, probability: dict | None = None, *, set_value: bool = True
     ) -> dict[str, Any]:
-        """Draw every factor, and make the result current unless told not to."""
+        """Draw every factor.
+
+        Args:
+            mask, probability: Must be None. To use them, sample the factors one by one.
+            set_value: Make the drawn values the current ones.
+
+        Returns:
+            The values, as nested dicts.
+
+        Raises:
+            UsageError: None of 1,000 draws met a constraint.
+        """
         if mask is not None or probability is not None:
             raise UsageError("Sample the factors one by one to use a mask or probabilities.")
         before = [(space, space.value) for space in factors(self).values()]
@@ -239,15 +350,37 @@ class Dict(spaces.Dict):
         return drawn
 
     def update(self, keys: Iterable[str]) -> None:
-        """Draw the named factors or groups anew, in sampling order. The others keep their value."""
+        """Draw some factors anew, in sampling order. The others keep their value.
+
+        Args:
+            keys: Dotted names of factors or groups, or ``["all"]``.
+
+        Raises:
+            UsageError: A name is unknown, or none of 1,000 draws met a constraint.
+        """
         self._draw_until_allowed(expand_names(factors(self), keys))
 
     def set_value(self, values: Values) -> None:
-        """Set factors by dotted name, or by nested dicts."""
+        """Set the current value of some factors.
+
+        Args:
+            values: By dotted name, or in nested dicts.
+
+        Raises:
+            UsageError: A name is unknown, or a factor does not allow its value.
+        """
         for name, space, value in self._match(values):
             _naming(name, space.set_value, value)
 
     def set_init_value(self, values: Values) -> None:
+        """Set the values that ``reset`` goes back to.
+
+        Args:
+            values: By dotted name, or in nested dicts.
+
+        Raises:
+            UsageError: A name is unknown, or a factor does not allow its value.
+        """
         for name, space, value in self._match(values):
             _naming(name, space.set_init_value, value)
 
@@ -355,9 +488,17 @@ def reset_variation_space(
 ) -> None:
     """Set the factors for a new episode. Call it from an env's ``reset``.
 
-    Factors in ``options["variation_values"]`` are pinned. The others are drawn if they are in
-    ``default_variations`` or ``options["variation"]``, and otherwise take their initial value. Each
-    draws from a stream of its own, which depends on ``seed`` and its name alone.
+    A factor that is neither pinned nor drawn takes its initial value.
+
+    Args:
+        space: The env's variation space, which is changed in place.
+        seed: Each factor's draw depends on this and its own name alone. None takes a new seed.
+        options: The reset options. ``options["variation_values"]`` pins factors to values, and
+            ``options["variation"]`` lists factors or groups to draw.
+        default_variations: Factors or groups that are drawn in every episode, unless pinned.
+
+    Raises:
+        UsageError: A name is unknown, a pin is out of range, or a constraint cannot be met.
     """
     options = options or {}
     known = factors(space)

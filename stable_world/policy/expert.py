@@ -12,10 +12,15 @@ from stable_world.policy.base import Infos, SeededPolicy, ignores_infos
 
 
 class ExpertPolicy(SeededPolicy):
-    """Asks each env for its ``expert_action()``, as every built-in env can be.
+    """Acts with each env's own ``expert_action()``, which every built-in env has.
 
-    ``action_noise`` is the deviation of Gaussian noise, as a fraction of half of each action's
-    range. The noise depends on the episode's seed and ``seed``.
+    Args:
+        action_noise: The standard deviation of Gaussian noise on each action, as a fraction of half
+            of that action's range.
+        seed: Mixed with each episode's seed to give that episode's noise.
+
+    Raises:
+        UsageError: The env has no expert, or there is noise and its actions are no bounded Box.
     """
 
     def __init__(self, action_noise: float = 0.0, seed: int | None = None) -> None:
@@ -25,6 +30,10 @@ class ExpertPolicy(SeededPolicy):
         self.action_noise = float(action_noise)
 
     def settings(self) -> dict[str, Any]:
+        """What is stored with datasets and results, and must match on resume.
+
+        :meta private:
+        """
         return {"action_noise": self.action_noise}
 
     def set_env(self, env: Any) -> None:

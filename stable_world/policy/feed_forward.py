@@ -18,21 +18,36 @@ from stable_world.solver.models import device_of, in_eval_mode, on_device, requi
 class FeedForwardPolicy(LearnedPolicy):
     """Acts with ``model.get_action(infos)``, on the model's device and in eval mode.
 
-    The model receives tensors of shape ``(num_envs, history_size, ...)``, with the goal image as
-    both ``goal`` and ``goal_pixels``. It returns ``(num_envs, *action shape)``, or a chunk,
-    ``(num_envs, steps, *action shape)``, that is carried out before it is asked again. It always
-    receives every env, so it may keep a state for each; its ``reset()``, if it has one, is called
-    before episodes start.
+    Actions are clipped to the env's bounds.
 
     Args:
-        process: By info key, an object whose ``transform`` normalizes it. The model's actions go
-            through the ``inverse_transform`` of ``process["action"]``.
-        transform: By image key, a function of one CHW frame. Other images stay HWC uint8.
+        model: Its ``get_action`` receives tensors of shape ``(num_envs, history_size, ...)``, with
+            the goal image as both ``goal`` and ``goal_pixels``. It returns ``(num_envs, *action
+            shape)``, or chunks, ``(num_envs, steps, *action shape)``, which are carried out before
+            it is asked again. It receives every env, so it may keep a state for each. Its
+            ``reset()``, if it has one, is called before episodes start.
+        process: For each info key to normalize, an object with ``transform``, such as a
+            ``Normalizer`` or a scikit-learn scaler. The model's actions go through the
+            ``inverse_transform`` of ``process["action"]``.
+        transform: For each image key, a function of one CHW uint8 frame. Other images stay HWC
+            uint8.
         actions_per_chunk: Carry out only this many of each chunk's actions.
         stateless: A promise that the model remembers nothing between calls. It then receives just
             the envs that need an action, and a finished env starts its next episode at once. If its
             ``get_action`` has a parameter named ``generators``, that receives a CPU generator for
             each row, which follows the row's episode. Draw from nothing else.
+        **attributes: Kept as attributes of the policy.
+
+    Raises:
+        UsageError: The model has no ``get_action``, or returns another shape.
+
+    Example:
+        >>> class Brake:
+        ...     def get_action(self, infos):
+        ...         return -infos["observation"][:, -1, 2:]
+        >>> with sw.World("Pendulum-v1", 2, max_episode_steps=5, verbose=0) as world:
+        ...     world.set_policy(sw.policy.FeedForwardPolicy(Brake()))
+        ...     path = world.record_dataset("braking", 2, seed=0, cache_dir=".")
     """
 
     def __init__(
@@ -69,6 +84,10 @@ class FeedForwardPolicy(LearnedPolicy):
             self._generators[env] = torch.Generator().manual_seed(derive_seed(seed, "policy"))
 
     def get_chunks(self, infos: Infos, envs: list[int]) -> np.ndarray:
+        """The next actions of these envs, for a stateless model.
+
+        :meta private:
+        """
         self._check_keys(infos)
         return self._in_env_units(self._forward(infos, envs))
 

@@ -14,14 +14,23 @@ _Answer = TypeVar("_Answer")
 
 
 class Lazy:
-    """Stands for a policy in ``compare`` and in a ``Suite``'s jobs, which hold one at a time.
+    """Stands for a policy in ``compare`` and in a ``Suite``'s jobs, and loads it only when needed.
+
+    Those jobs then hold one policy in memory at a time.
 
     Args:
         load: Is given a scenario's name, or a World's env id, and returns the policy for it. It is
             called for each scenario, and again for one that is filmed.
 
+    Raises:
+        UsageError: ``load`` does not take one argument.
+
     Example:
-        >>> runs = [Lazy(lambda scenario, n=n: load(f"runs/{scenario}/{n}")) for n in range(3)]
+        >>> def load(scenario):
+        ...     from stable_baselines3 import PPO
+        ...
+        ...     return sw.policy.SB3Policy(PPO.load(f"runs/{scenario}"))
+        >>> policy = sw.policy.Lazy(load)
     """
 
     def __init__(self, load: Callable[[str], PolicyLike]) -> None:

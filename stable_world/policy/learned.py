@@ -38,6 +38,10 @@ class LearnedPolicy(BasePolicy, ABC):
         self._keys_checked = False
 
     def settings(self) -> dict[str, Any]:
+        """What is stored with datasets and results, and must match on resume.
+
+        :meta private:
+        """
         return {"process": sorted(self.process), "transform": sorted(self.transform)}
 
     def set_env(self, env: Any) -> None:
@@ -51,14 +55,31 @@ class LearnedPolicy(BasePolicy, ABC):
         self.reset(range(env.num_envs))
 
     def reset(self, seeds: Sequence[int]) -> None:
+        """Forget the last episodes. A World calls this before it starts new ones.
+
+        Args:
+            seeds: The seed of each env's next episode.
+        """
         self._queues = [deque() for _ in seeds]
 
     def reset_envs(self, seeds: Mapping[int, int]) -> None:
+        """Forget the last episodes of just these envs.
+
+        :meta private:
+        """
         for env in seeds:
             self._queues[env].clear()
 
     def get_action(self, infos: Infos, active_mask: np.ndarray | None = None) -> np.ndarray:
-        """One action per env, within the action space. A finished env gets zeros."""
+        """Give each env its next queued action, and run the model if a queue is empty.
+
+        Args:
+            infos: Arrays of shape ``(num_envs, history_size, ...)``.
+            active_mask: ``(num_envs,)``, False for finished envs, which get zeros.
+
+        Returns:
+            ``(num_envs, *action shape)``, in the env's units.
+        """
         if self.env is None:
             raise UsageError("This policy has no envs yet. Call world.set_policy(policy) first.")
         self._check_keys(infos)

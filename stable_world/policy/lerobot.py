@@ -26,7 +26,12 @@ class LeRobotPolicy(LearnedPolicy):
         inputs: The info key for each of the model's features, as in ``{"observation.images.top":
             "pixels"}``. By default, the keys that ``export_lerobot`` gives those names.
         task: The instruction, for a model that reads one. By default, each env's ``infos["task"]``.
+        device: The torch device that runs the model, such as ``"cuda"``.
         trust: Policy types and processor steps to allow, besides those that run local code only.
+
+    Raises:
+        NotFoundError: The folder lacks the weights or a processor's file.
+        UsageError: LeRobot cannot load it, or it names code that is not in ``trust``.
     """
 
     def __init__(
@@ -80,6 +85,10 @@ class LeRobotPolicy(LearnedPolicy):
             raise unknown_name("feature of the model", name, self._features)
 
     def settings(self) -> dict[str, Any]:
+        """What is stored with datasets and results, and must match on resume.
+
+        :meta private:
+        """
         return {"type": self.model.config.type, "inputs": self.inputs, "task": self.task}
 
     def reset(self, seeds: Sequence[int]) -> None:

@@ -30,8 +30,11 @@ class PerEnv(ChunkedPolicy):
             object's ``reset``, if it has one, is called before each episode, and with ``seed=`` if
             it has that parameter. It must forget the last episode there.
 
+    Raises:
+        UsageError: ``make`` takes arguments or, in a job, gives two envs one object with a reset.
+
     Example:
-        >>> policy = PerEnv(lambda: lambda observation: int(observation[2] > 0))
+        >>> policy = sw.policy.PerEnv(lambda: lambda observation: int(observation[2] > 0))
     """
 
     def __init__(self, make: Callable[[], Any]) -> None:
@@ -47,6 +50,10 @@ class PerEnv(ChunkedPolicy):
         self._made = _Made()
 
     def settings(self) -> dict[str, object]:
+        """What is stored with datasets and results, and must match on resume.
+
+        :meta private:
+        """
         return {"make": self.make}
 
     def __getstate__(self) -> dict[str, object]:

@@ -50,6 +50,10 @@ class RemotePolicy(ChunkedPolicy):
         weakref.finalize(self, self._client.close)
 
     def settings(self) -> dict[str, object]:
+        """What is stored with datasets and results, and must match on resume.
+
+        :meta private:
+        """
         return {"inputs": self.inputs, "actions_per_chunk": self.actions_per_chunk}
 
     def close(self) -> None:

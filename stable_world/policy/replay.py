@@ -16,10 +16,16 @@ _CHUNK = 8
 
 
 class ReplayPolicy(BasePolicy):
-    """Takes the recorded actions: the best that any policy can be expected to do on a task.
+    """Takes a dataset's recorded actions, to show what can be reached on that dataset's tasks.
 
     On a task it plays on from the start row. In a plain episode it plays the recorded episode that
-    has the same seed. When the record runs out, it repeats the last action.
+    has the same seed. When the recorded actions run out, it repeats the last one.
+
+    Args:
+        dataset: A dataset, or its name or path. Its actions are read into memory.
+
+    Raises:
+        UsageError: The dataset has no actions or, in a job, no episode with the wanted seed.
     """
 
     def __init__(self, dataset: Any) -> None:
@@ -38,9 +44,16 @@ class ReplayPolicy(BasePolicy):
         self._by_seed = {int(self._seeds[episode]): int(episode) for episode in episodes[::-1]}
 
     def reset_envs(self, seeds: Mapping[int, int]) -> None:
-        """It keeps no state, so finished envs may be refilled."""
+        """It keeps no state, so finished envs may be refilled.
+
+        :meta private:
+        """
 
     def get_chunks(self, infos: Infos, envs: list[int]) -> list[list]:
+        """The next few recorded actions of these envs.
+
+        :meta private:
+        """
         specs, steps = self.env.episodes, self.env.steps
         places = [(*self._place(specs[env]), steps[env]) for env in envs]
         return [

@@ -85,6 +85,10 @@ class SB3Policy(ChunkedPolicy):
         self._states: dict[int, list[np.ndarray]] = {}
 
     def settings(self) -> dict[str, object]:
+        """What is stored with datasets and results, and must match on resume.
+
+        :meta private:
+        """
         return {
             "model": type(self.model).__name__,
             "deterministic": self.deterministic,

@@ -23,8 +23,11 @@ class Stateless(ChunkedPolicy):
             follows the row's episode. Draw from nothing else.
         actions_per_chunk: Carry out only this many of each chunk's actions.
 
+    Raises:
+        UsageError: In a job, if the function returns another shape.
+
     Example:
-        >>> policy = Stateless(lambda infos: -infos["observation"][:, -1, 2:])
+        >>> policy = sw.policy.Stateless(lambda infos: -infos["observation"][:, -1, 2:])
     """
 
     def __init__(self, function: Callable[..., Any], actions_per_chunk: int | None = None) -> None:
@@ -37,6 +40,10 @@ class Stateless(ChunkedPolicy):
         self._draws = "generators" in inspect.signature(called).parameters
 
     def settings(self) -> dict[str, object]:
+        """What is stored with datasets and results, and must match on resume.
+
+        :meta private:
+        """
         return {"function": self.function, "actions_per_chunk": self.actions_per_chunk}
 
     def get_chunks(self, infos: Infos, envs: list[int]) -> np.ndarray | list[list[object]]:

@@ -27,22 +27,39 @@ __all__ = ["PlanConfig", "WorldModelPolicy"]
 
 
 class WorldModelPolicy(LearnedPolicy):
-    """Asks ``solver`` for a plan, carries out its first steps, and asks again.
+    """Asks a solver for a plan, carries out its first steps, and asks again.
 
-    With ``config.history_len`` above 1, each info holds that many steps, ``action_block`` apart,
-    and ``action_history`` the blocks between them, as candidates have them. Early in an episode,
-    the oldest step is repeated, with blocks of zeros. A World that has a ``history_size`` gives its
-    own steps instead.
+    With ``config.history_len`` above 1, each info that the model gets holds that many steps,
+    ``action_block`` apart. ``action_history`` holds the blocks of actions between them, in the form
+    of the candidates. Early in an episode, the oldest step is repeated, with blocks of zeros. A
+    World that has a ``history_size`` gives its own steps instead.
 
     Args:
-        solver: One of ``sw.solver``'s, or any object with their ``configure`` and
-            ``solve``. If ``solve`` takes ``env_indices``, finished envs are not planned for.
+        solver: One of ``sw.solver``'s, or any object with their ``configure`` and ``solve``. If
+            ``solve`` takes ``env_indices``, finished envs are not planned for.
         config: The horizon, and how much of each plan is carried out.
-        process: By info key, an object whose ``transform`` normalizes it. With
-            ``process["action"]``, the search and its bounds are in normalized units.
-        transform: By image key, a function of one CHW frame. Other images stay HWC uint8.
+        process: For each info key to normalize, an object with ``transform``, such as a
+            ``Normalizer`` or a scikit-learn scaler. With ``process["action"]``, the search and its
+            bounds are in normalized units.
+        transform: For each image key, a function of one CHW uint8 frame. Other images stay HWC
+            uint8.
         stateless: A promise that the model remembers nothing between plans, and draws no random
             numbers. A finished env then starts its next episode at once.
+        **attributes: Kept as attributes of the policy.
+
+    Raises:
+        UsageError: ``solver`` is no solver, or cannot plan in the env's action space.
+
+    Example:
+        >>> class Kinematics:
+        ...     def get_cost(self, infos, candidates):
+        ...         end = infos["state"][:, :, -1] + 0.022 * candidates.sum(2)
+        ...         return (end - infos["goal_state"][:, :, -1]).norm(dim=-1)
+        >>> solver = sw.solver.CEMSolver(Kinematics(), num_samples=50, n_steps=3, topk=5)
+        >>> plan = sw.PlanConfig(horizon=10, receding_horizon=10)
+        >>> with sw.World("sw/TwoRoom-v0", 2, verbose=0) as world:
+        ...     world.set_policy(sw.policy.WorldModelPolicy(solver, plan))
+        ...     result = world.evaluate(2, seed=0)
     """
 
     def __init__(
@@ -114,6 +131,10 @@ class WorldModelPolicy(LearnedPolicy):
 
     @property
     def get_chunks(self) -> Callable[[Infos, list[int]], np.ndarray]:
+        """Plans for these envs. A policy with history does not have it.
+
+        :meta private:
+        """
         if self.cfg.history_len > 1:
             raise AttributeError("A policy with history must see every step, so it has no chunks.")
         return self._chunks

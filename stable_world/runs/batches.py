@@ -37,15 +37,35 @@ def step_batches(
     split_ranks: bool | None = None,
     **loader_options: Any,
 ) -> DataLoader[Batch]:
-    """A loader of the batches for steps ``start`` to ``steps - 1``.
+    """Shuffled batches that depend on the step's number alone, so that a run resumes exactly.
 
     The dataset is shuffled anew for each epoch, and a batch that reaches an epoch's end goes on
     into the next. A batch, with the dataset's random augmentations, is the same for any ``start``
-    and ``num_workers``, and leaves the global generators as they were. ``loader_options`` go to
-    ``DataLoader``.
+    and ``num_workers``, and leaves the global generators as they were.
 
-    With ``split_ranks``, the ranks of a ``torch.distributed`` job take the batches of that one
-    order in turn. By default they do once they have made a Logger on the same folder.
+    Args:
+        dataset: Anything with a length and items by number, such as an ``HDF5Dataset``.
+        batch_size: The items in a batch, on each rank.
+        steps: The number of steps of the whole run.
+        start: The steps that are done already.
+        seed: Decides the order and the augmentations.
+        collate_fn: Makes a batch from a list of items.
+        split_ranks: Whether the ranks of a ``torch.distributed`` job take the batches of one order
+            in turn. By default they do once they have made a ``Logger`` on the same folder; until
+            then each gets every batch, with a warning.
+        **loader_options: For ``DataLoader``, such as ``num_workers``.
+
+    Returns:
+        A ``DataLoader`` of the batches for steps ``start`` to ``steps - 1``.
+
+    Raises:
+        UsageError: The dataset is empty.
+
+    Example:
+        >>> whole = [batch.tolist() for batch in sw.runs.step_batches(range(10), 4, steps=5)]
+        >>> resumed = sw.runs.step_batches(range(10), 4, steps=5, start=3)
+        >>> [batch.tolist() for batch in resumed] == whole[3:]
+        True
     """
     if len(dataset) == 0:
         raise UsageError("The dataset is empty. Are its clips longer than its episodes?")

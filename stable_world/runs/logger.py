@@ -32,14 +32,33 @@ MODES = ("train", "eval")
 
 
 class Logger:
-    """Keeps a training run in ``log_dir``, so that it can be killed at any moment and resumed.
-
-    ``cfg`` is a mapping, a dataclass or an OmegaConf config, and is saved with each model. With a
-    ``wandb`` section that names a ``project``, the run also goes to Weights & Biases.
-    ``keep_last`` keeps that many numbered checkpoints; named ones, such as "best", always stay.
+    """Keeps a training run in a folder, so that it can be killed at any moment and resumed.
 
     In a ``torch.distributed`` job, every rank makes the Logger, saves and loads. Each gets its own
     generators and ``extra`` back. The weights, optimizers, metrics and videos are those of rank 0.
+
+    Args:
+        cfg: A mapping, dataclass, OmegaConf config or argparse namespace, which is saved with each
+            model. With a ``wandb`` section that names a ``project``, the run also goes to Weights &
+            Biases.
+        log_dir: The run's folder. It is made if need be.
+        keep_last: How many numbered checkpoints to keep. By default, all. Named ones, such as
+            "best", always stay.
+
+    Raises:
+        UsageError: Another process is logging to the folder, or JSON cannot hold the config.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Linear(4, 2)
+        >>> with sw.Logger({"lr": 0.1}, "run") as logger:
+        ...     logger.log_dict({"loss": 0.5}, step=1)
+        ...     checkpoint = logger.save_checkpoint(1, model, optimizer=None)
+        >>> with sw.Logger({"lr": 0.1}, "run") as logger:
+        ...     logger.load_last_training_state(model, optimizer=None).step
+        1
+        >>> sw.runs.read_metrics("run")
+        [{'mode': 'train', 'step': 1, 'loss': 0.5}]
     """
 
     def __init__(self, cfg: Any, log_dir: PathLike, *, keep_last: int | None = None) -> None:
@@ -79,6 +98,7 @@ class Logger:
 
     @property
     def has_checkpoint(self) -> bool:
+        """Whether the folder has a checkpoint to resume from."""
         return self.last_checkpoint.exists()
 
     def save_checkpoint(
@@ -93,12 +113,27 @@ class Logger:
         normalization: Mapping[str, Any] | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> Path:
-        """Save ``checkpoints/<identifier>`` in one step, make it the last, and return its path.
+        """Save a checkpoint, with the global generators, and make it the last.
 
-        ``step`` is the number of updates done, and the default identifier. ``optimizer`` and
-        ``scheduler`` are one object, a dict of them, or None. ``normalization`` is a policy's
-        ``process``. ``extra`` holds objects with a ``state_dict``, torch or NumPy generators, and
-        plain values. The global generators are always saved.
+        A kill at any moment leaves either this checkpoint or the one before as the last.
+
+        Args:
+            step: The number of updates done.
+            model: The network. Put several in a ``torch.nn.ModuleDict``.
+            optimizer, scheduler: Each is one object, a dict of them by name, or None.
+            identifier: The checkpoint's name, such as "best". By default, the step.
+            interaction_step: The number of env steps taken, for training that acts in envs.
+            normalization: A policy's ``process``: by column, a ``Normalizer`` or a fitted
+                ``StandardScaler``.
+            extra: By name, objects with a ``state_dict``, torch or NumPy generators, and plain
+                values.
+
+        Returns:
+            The folder ``checkpoints/<identifier>``.
+
+        Raises:
+            UsageError: The folder holds an earlier run that was not resumed, or a value could only
+                be loaded by running code.
         """
         self._check_writable(trains=True)
         step = whole_number("step", step, 0)
@@ -145,10 +180,21 @@ class Logger:
         *,
         extra: Mapping[str, Any] | None = None,
     ) -> Progress:
-        """Restore the objects that were saved, and the global generators, from the last checkpoint.
+        """Restore the saved objects and the global generators from the last checkpoint.
 
-        Call it once everything is built, just before the loop. Metrics logged for later steps are
-        set aside. The result has ``step``, ``interaction_step``, and the plain values as ``extra``.
+        Call it once everything is built, just before the loop. Metrics that were logged for later
+        steps move to ``metrics.superseded.jsonl``.
+
+        Args:
+            model, optimizer, scheduler: As given to ``save_checkpoint``. They are filled in place.
+            extra: The objects and generators of the saved ``extra``, which are filled in place too.
+
+        Returns:
+            The checkpoint's steps, and the plain values of its ``extra``.
+
+        Raises:
+            NotFoundError: There is no checkpoint.
+            UsageError: The objects do not match those that were saved, or a file is damaged.
         """
         self._check_writable(trains=False)
         if not self.has_checkpoint:
@@ -178,10 +224,17 @@ class Logger:
         mode: str = "train",
         custom_step_key: str | None = None,
     ) -> None:
-        """Log numbers, strings, one-element tensors, dicts of them, or an ``EvalResult``.
+        """Add a row to ``metrics.jsonl``.
 
-        ``custom_step_key`` names the entry to plot the others against, such as a count of env
-        steps. ``step`` may then be left out.
+        Args:
+            values: Numbers, strings, one-element tensors and dicts of them, or an ``EvalResult``.
+            step: The number of updates done. It may be left out with ``custom_step_key``.
+            mode: "train" or "eval".
+            custom_step_key: The entry to plot the others against, such as a count of env steps.
+
+        Raises:
+            UsageError: A value is not one number or string, or a "train" row is logged to an
+                earlier run that was not resumed.
         """
         entries = metrics.scalars(values)
         if custom_step_key is not None:
@@ -206,7 +259,21 @@ class Logger:
     def log_video(
         self, video_path: PathLike, step: int, mode: str = "eval", *, name: str | None = None
     ) -> Path:
-        """Copy an mp4 or GIF file to ``videos/`` and log it, by default under the file's name."""
+        """Copy a video to ``videos/`` and log it.
+
+        Args:
+            video_path: An mp4 or GIF file.
+            step: The number of updates done.
+            mode: "train" or "eval".
+            name: What to log it as. By default, the file's name.
+
+        Returns:
+            The path of the copy.
+
+        Raises:
+            NotFoundError: There is no such file.
+            UsageError: It is neither an mp4 nor a GIF file.
+        """
         row = self._start_row(mode, step, needs_step=True)
         source = Path(video_path).expanduser()
         if not source.is_file():
@@ -228,7 +295,11 @@ class Logger:
         return copy
 
     def close(self, *, failed: bool = False) -> None:
-        """Finish the W&B run, and free the folder for another process."""
+        """Finish the W&B run, and free the folder for another process. A ``with`` block does so.
+
+        Args:
+            failed: Mark the W&B run as failed.
+        """
         if not self._closed:
             self._closed = True
             self._lock = None

@@ -22,7 +22,18 @@ _ROW_START = b'{"mode": '
 
 
 def read_metrics(log_dir: PathLike, mode: str | None = None) -> list[Row]:
-    """A run's rows, or those of one ``mode``, oldest first. It is safe while the run goes on."""
+    """Read what a ``Logger`` has logged. It is safe while the run goes on.
+
+    Args:
+        log_dir: The run's folder.
+        mode: "train" or "eval", for just those rows.
+
+    Returns:
+        A dict for each row, oldest first, with ``mode``, the step and the logged values.
+
+    Raises:
+        NotFoundError: The folder has no ``metrics.jsonl``.
+    """
     path = Path(log_dir).expanduser() / FILE
     if not path.is_file():
         raise NotFoundError(f"There is no {FILE} in {path.parent}. Give a Logger's log_dir.")

@@ -24,7 +24,14 @@ NORMALIZATION = "normalization.safetensors"
 
 @dataclass(frozen=True)
 class Pretrained:
-    """The content of a ``pretrained_model`` folder. ``normalizers`` serves as ``process``."""
+    """The content of a ``pretrained_model`` folder, as ``load_pretrained`` returns it.
+
+    Attributes:
+        folder: Where it was read from.
+        config: The training config, as plain values.
+        weights: The model's state dict, on the CPU.
+        normalizers: A ``Normalizer`` for each column, ready to be a policy's ``process``.
+    """
 
     folder: Path
     config: dict[str, Any]
@@ -32,7 +39,17 @@ class Pretrained:
     normalizers: dict[str, "data.Normalizer"]
 
     def load_into(self, model: torch.nn.Module) -> torch.nn.Module:
-        """Copy the weights into ``model`` and return it. One that does not fit is left as it is."""
+        """Copy the weights into a model.
+
+        Args:
+            model: Built as the saved one was. Any part may be compiled or data parallel.
+
+        Returns:
+            That same model.
+
+        Raises:
+            UsageError: Names or shapes do not match. The model is then left as it was.
+        """
         wanted = _state(model)
         bare = {bare_name(model, name): name for name in wanted}
         weights = {
@@ -62,10 +79,22 @@ def save_pretrained(
     cfg: Any,
     normalization: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Write a ``pretrained_model`` folder. ``Logger.save_checkpoint`` does so atomically.
+    """Write a ``pretrained_model`` folder: the weights, the config and the normalization.
 
-    ``normalization`` maps a column to an object with ``mean`` and ``std``, or to a fitted
-    scikit-learn ``StandardScaler``.
+    A kill can leave it half written. ``Logger.save_checkpoint`` writes one safely.
+
+    Args:
+        folder: Where to write. It is made if need be.
+        model: The network. Put several in a ``torch.nn.ModuleDict``.
+        cfg: A mapping, dataclass, OmegaConf config or argparse namespace.
+        normalization: By column, an object with ``mean`` and ``std``, or a fitted scikit-learn
+            ``StandardScaler``.
+
+    Returns:
+        The folder.
+
+    Raises:
+        UsageError: The model's state, the config or a scaler holds what these files cannot.
     """
     config, weights = plain_config(cfg), _weights(model)
     statistics = {
@@ -85,9 +114,19 @@ def save_pretrained(
 
 
 def load_pretrained(path: PathLike, model: torch.nn.Module | None = None) -> Pretrained:
-    """Read a ``pretrained_model`` folder, a checkpoint's, or that of a run's last checkpoint.
+    """Read a saved model. No code in its files runs.
 
-    The weights are copied into ``model``, if one is given.
+    Args:
+        path: A ``pretrained_model`` folder, a checkpoint, or a run's folder for its last
+            checkpoint.
+        model: A model to copy the weights into.
+
+    Returns:
+        The config, the weights and the normalizers.
+
+    Raises:
+        NotFoundError: A file is missing.
+        UsageError: A file is damaged, or the weights do not fit ``model``.
     """
     folder = model_folder(path)
     statistics = _read_tensors(folder / NORMALIZATION)

@@ -34,7 +34,13 @@ _Part = TypeVar("_Part", bound=HasState)
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a checkpoint was saved. ``extra`` holds the plain values that were saved with it."""
+    """How far a run had come at a checkpoint.
+
+    Attributes:
+        step: The number of updates done.
+        interaction_step: The number of env steps taken, if it was saved.
+        extra: The plain values that were saved in ``extra``.
+    """
 
     step: int
     interaction_step: int | None = None

@@ -80,12 +80,24 @@ class Solver(ABC):
         """One batch's plans, ``(envs, 1, plan size)`` like ``guess``, and their costs."""
 
     def settings(self) -> dict[str, Json]:
-        """What shapes the plans, as plain values."""
+        """What shapes the plans, as plain values.
+
+        :meta private:
+        """
         kinds: dict[str, Json] = {"name": type(self).__name__, "model": type(self.model).__name__}
         return kinds | {name: getattr(self, name) for name in self._settings}
 
     def configure(self, *, action_space: gym.Space, n_envs: int, config: PlanConfig) -> None:
-        """Plan within ``action_space``, which is batched over envs, in the model's action units."""
+        """Say what to plan. A ``WorldModelPolicy`` calls this for you.
+
+        Args:
+            action_space: The actions of all envs, ``(n_envs, ...)``, in the model's units.
+            n_envs: The number of envs.
+            config: Gives the horizon, and the actions in each of its steps.
+
+        Raises:
+            UsageError: The space is not batched, or this solver does not plan its kind of action.
+        """
         self._take_bounds(action_space, config.plan_len)
         shape = action_space.shape or ()
         if shape[:1] != (n_envs,):
@@ -98,12 +110,20 @@ class Solver(ABC):
         self.reset(range(n_envs))
 
     def reset(self, seeds: Sequence[int]) -> None:
-        """Start an episode in each env. Its noise depends on its seed and the solver's alone."""
+        """Start an episode in each env.
+
+        Args:
+            seeds: One for each env. An episode's noise depends only on its seed and the solver's.
+        """
         self._episode_seeds = [int(seed) for seed in seeds]
         self._plans_made = [0] * len(self._episode_seeds)
 
     def reset_envs(self, seeds: Mapping[int, int]) -> None:
-        """Start an episode in each of these envs, and leave the others as they are."""
+        """Start an episode in some envs, and leave the others as they are.
+
+        Args:
+            seeds: The new episode's seed, by the number of its env.
+        """
         for env, seed in seeds.items():
             self._episode_seeds[env], self._plans_made[env] = int(seed), 0
 
@@ -114,11 +134,21 @@ class Solver(ABC):
         *,
         env_indices: Sequence[int] | None = None,
     ) -> Solution:
-        """Plan for the envs in ``env_indices``, by default all. Each info has one row for each.
+        """Search for each env's best plan. Calling the solver does the same.
 
-        ``init_action``, ``(envs, at most horizon, action_dim)``, starts the search. Returns
-        ``actions``, ``(envs, horizon, action_dim)`` on the CPU, and ``costs``, a list with the cost
-        that each env's search reached.
+        Args:
+            info_dict: The model's inputs, each with one row for each env that is planned for.
+            init_action: Where the search starts: ``(envs, at most horizon, action_block * action
+                size)``.
+            env_indices: The envs to plan for. By default, all.
+
+        Returns:
+            A dict with ``actions``, a CPU tensor of ``(envs, horizon, action_block * action
+            size)``, and ``costs``, a list with the cost that each env's search reached.
+
+        Raises:
+            UsageError: ``configure`` was not called, a shape is wrong, or every candidate of an env
+                costs NaN or infinity.
         """
         if not self.n_envs:
             raise UsageError(

@@ -12,16 +12,23 @@ from stable_world.solver.models import CostModel
 
 
 class CategoricalCEMSolver(Solver):
-    """Fits each step's odds to the ``topk`` best plans, and returns the best plan that it scored.
+    """The cross-entropy method for ``Discrete`` and ``MultiDiscrete`` actions.
 
-    It plans ``Discrete`` and ``MultiDiscrete`` actions, and returns integers. The model gets each
-    action one-hot, as floats: candidates are ``(envs, samples, horizon, action_block * choices)``,
-    where ``choices`` is ``n``, or the sum of ``nvec``.
+    It fits the probabilities of each step's choices to the best plans, and returns the best plan
+    that it scored, as integers.
 
     Args:
-        smoothing: The share of the odds that stays spread over all choices, from 0 to below 1.
-
-    ``SamplingSolver`` describes the other arguments.
+        model: Has ``get_cost(infos, candidates)``, which returns ``(envs, samples)``. It gets each
+            action one-hot, as floats: candidates are ``(envs, samples, horizon, action_block *
+            choices)``, where ``choices`` is ``n``, or the sum of ``nvec``.
+        batch_size: Envs per call of the model. It changes speed and memory, not the noise.
+        num_samples: Candidates per env and iteration.
+        n_steps: Iterations per plan.
+        topk: How many of the best candidates are fitted. It must be below ``num_samples``.
+        smoothing: The share of the probability that stays spread over all choices, from 0 to below
+            1.
+        device: Where to plan. Left at the CPU, planning follows the model's weights.
+        seed: Mixed with each episode's seed to give that episode's noise.
     """
 
     _settings = (*Solver._settings, "topk", "smoothing")
@@ -46,7 +53,10 @@ class CategoricalCEMSolver(Solver):
         self.smoothing = float(smoothing)
 
     def as_candidates(self, actions: torch.Tensor) -> torch.Tensor:
-        """Whole actions in a row, ``(..., entries)``, one-hot as the model gets them."""
+        """Whole actions in a row, ``(..., entries)``, one-hot as the model gets them.
+
+        :meta private:
+        """
         entries = actions.shape[-1]
         chosen = actions.long() - self._low[:entries].to(actions.device)
         exists = self._exists[:entries].to(actions.device)

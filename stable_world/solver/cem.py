@@ -11,9 +11,30 @@ from stable_world.solver.sampling import SamplingSolver
 
 
 class CEMSolver(SamplingSolver):
-    """Fits the mean and the deviation to the ``topk`` best plans, and returns the last mean.
+    """The cross-entropy method: fits a Gaussian to the best plans, and returns its last mean.
 
-    ``SamplingSolver`` describes the arguments.
+    Args:
+        model: Has ``get_cost(infos, candidates)``. Candidates are ``(envs, samples, horizon,
+            action_block * action size)``, infos ``(envs, samples, ...)`` and costs ``(envs,
+            samples)``.
+        batch_size: Envs per call of the model. It changes speed and memory, not the noise.
+        num_samples: Candidates per env and iteration.
+        var_scale: The standard deviation of the first candidates, in the model's action units.
+        n_steps: Iterations per plan.
+        topk: How many of the best candidates are fitted: at least 2, and below ``num_samples``.
+        device: Where to plan. Left at the CPU, planning follows the model's weights.
+        seed: Mixed with each episode's seed to give that episode's noise.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> class NearHalf:
+        ...     def get_cost(self, infos, candidates):
+        ...         return (candidates - 0.5).square().sum((2, 3))
+        >>> solver = sw.solver.CEMSolver(NearHalf())
+        >>> plan = sw.PlanConfig(horizon=2, receding_horizon=1)
+        >>> solver.configure(action_space=gym.spaces.Box(-1, 1, (1, 1)), n_envs=1, config=plan)
+        >>> solver.solve({})["actions"].round(decimals=1).tolist()
+        [[[0.5], [0.5]]]
     """
 
     def __init__(

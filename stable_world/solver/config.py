@@ -7,11 +7,18 @@ from stable_world.errors import UsageError, whole_number
 
 @dataclass(frozen=True)
 class PlanConfig:
-    """A plan has ``horizon`` model steps, each a block of ``action_block`` env actions.
+    """How far a planner looks, and how often it plans.
 
-    The first ``receding_horizon`` blocks are carried out. With ``warm_start``, the next search
-    starts from the others. The model gets ``history_len`` frames, ``action_block`` steps apart, and
-    the blocks of actions between them as ``action_history``.
+    Attributes:
+        horizon: The model steps in a plan. Each is a block of ``action_block`` env actions.
+        receding_horizon: How many of those blocks are carried out before the next plan.
+        history_len: How many frames the model gets, ``action_block`` steps apart. It gets the
+            blocks of actions between them as ``action_history``.
+        action_block: The env steps in one model step: the ``frameskip`` of the training clips.
+        warm_start: Start each search from the blocks of the last plan that were not carried out.
+
+    Raises:
+        UsageError: A count is below 1, or ``receding_horizon`` is above ``horizon``.
     """
 
     horizon: int

@@ -15,16 +15,22 @@ from stable_world.solver.models import CostModel
 class GradientSolver(Solver):
     """Descends the cost from several starts with Adam, and returns the best plan that it scored.
 
-    The model's weights and their gradients are left as they are. A cost that does not depend on the
-    candidates through torch operations is a ``UsageError``.
+    The model's weights and their gradients are left as they are.
 
     Args:
+        model: Has ``get_cost(infos, candidates)``. Candidates are ``(envs, samples, horizon,
+            action_block * action size)``, infos ``(envs, samples, ...)`` and costs ``(envs,
+            samples)``.
+        batch_size: Envs per call of the model. It changes speed and memory, not the noise.
         num_samples: Starts per env: the first guess, and others around it.
         var_scale: The standard deviation of those starts, in the model's action units.
         n_steps: Steps of descent per plan.
         lr: The size of the first step, in the same units. It falls to 0 along a cosine.
+        device: Where to plan. Left at the CPU, planning follows the model's weights.
+        seed: Mixed with each episode's seed to give that episode's noise.
 
-    ``SamplingSolver`` describes the other arguments.
+    Raises:
+        UsageError: In ``solve``, if the costs have no gradient in the candidates.
     """
 
     _settings = (*Solver._settings, "var_scale", "lr")

@@ -8,10 +8,23 @@ from stable_world.solver.sampling import SamplingSolver
 
 
 class MPPISolver(SamplingSolver):
-    """Moves the mean to the ``topk`` best plans, weighted by ``softmax(-cost / temperature)``.
+    """Model predictive path integral control: moves the mean to a weighted mean of the best plans.
 
-    The deviation stays at ``var_scale``. ``temperature`` is in the units of the cost: lower values
-    trust the single best plan more. ``SamplingSolver`` describes the other arguments.
+    The standard deviation stays at ``var_scale``.
+
+    Args:
+        model: Has ``get_cost(infos, candidates)``. Candidates are ``(envs, samples, horizon,
+            action_block * action size)``, infos ``(envs, samples, ...)`` and costs ``(envs,
+            samples)``.
+        batch_size: Envs per call of the model. It changes speed and memory, not the noise.
+        num_samples: Candidates per env and iteration.
+        var_scale: The standard deviation of the first candidates, in the model's action units.
+        n_steps: Iterations per plan.
+        topk: How many of the best candidates are averaged. None means all.
+        temperature: In the units of the cost. The weights are ``softmax(-cost / temperature)``, so
+            lower values trust the single best plan more.
+        device: Where to plan. Left at the CPU, planning follows the model's weights.
+        seed: Mixed with each episode's seed to give that episode's noise.
     """
 
     _settings = (*SamplingSolver._settings, "temperature")

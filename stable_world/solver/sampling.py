@@ -47,10 +47,16 @@ class SamplingSolver(Solver):
     def refit(
         self, elites: torch.Tensor, costs: torch.Tensor, std: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The next mean and deviation, each ``(envs, 1, plan size)`` like ``std``.
+        """Move the Gaussian towards the best plans of one iteration.
 
-        ``elites`` are the best plans, ``(envs, topk, plan size)``. Their ``costs``, ``(envs, topk,
-        1)``, ascend, and are infinite for plans that must not count.
+        Args:
+            elites: The best plans, flattened: ``(envs, topk, plan size)``.
+            costs: Their costs in ascending order, ``(envs, topk, 1)``. A plan that must not count
+                has an infinite one.
+            std: The standard deviation that they were drawn with, ``(envs, 1, plan size)``.
+
+        Returns:
+            The next mean and standard deviation, each shaped like ``std``.
         """
 
     def _search(

@@ -47,14 +47,28 @@ def pipeline_check(
     """Say how checkpoints differ from a reference: in weights, normalization and predictions.
 
     Args:
-        reference, variants: Folders that ``Logger`` or LeRobot wrote, or weights files.
+        reference: A folder that ``Logger`` or LeRobot wrote, or a weights file.
+        variants: Other such checkpoints, by name.
         world: Where observations come from. Without one, no model is run.
         load_policy: Makes a policy from a model's folder. LeRobot's folders need none.
-        scenes, seed, options, frames: The reference's episodes, and the steps to observe.
+        scenes: How many episodes of the reference to take observations from.
+        frames: The steps of each episode at which to take one.
         chunk: How many actions to ask for at each observation.
-        site: The MuJoCo site to follow. By default "gripperframe", if there is one.
+        seed: The first episode's seed.
+        options: The episodes' reset options.
+        site: The MuJoCo site whose movement is reported. By default "gripperframe", if there is
+            one.
         gripper: The gripper's positions in an action. By default, found by the joints' names.
         out: A folder for report.html, report.md and report.json.
+
+    Returns:
+        A report that prints as text, and is true if nothing changed. Each of its ``variants`` has a
+        ``verdict``, "same" or "changed", and ``findings``, ``weights``, ``normalization`` and
+        ``predictions``.
+
+    Raises:
+        NotFoundError: There are no weights at a path.
+        UsageError: A file is damaged, or there is a world and no way to load the policies.
     """
     check_names("variants", variants)
     if AGAIN in variants:

@@ -42,19 +42,34 @@ def verify_checkpoint(
     out: PathLike | None = None,
     raises: bool = True,
 ) -> VerifyReport:
-    """Prove that your code restores a model exactly, or raise an ``AssertionError`` that says how.
+    """Test that your own saving and loading code restores a model exactly.
+
+    It trains a model, saves it, builds another from the saved config, loads that, and compares
+    their outputs on the same inputs and noise.
 
     Args:
+        config: What ``build`` takes.
         build: Makes the model, or any object that holds it, from a config.
-        train: Runs one iteration on it. It is called ``iterations`` times.
-        act: ``act(model, step)`` gives the outputs, nested in any way. If it takes a third
-            argument, with no default but None, that is its last output, or None at first.
-        steps: The stored inputs, in order.
+        train: Runs one iteration of training on it.
+        act: ``act(model, step)`` gives the outputs, nested in any way. If it has a third parameter,
+            with no default or a default of None, that gets its last output, or None at first.
+        steps: The inputs, in order.
         save, load: Take the model and a folder. ``load`` fills in a newly built model.
-        save_config, load_config: Write the config to that folder, and read it back.
+        save_config: Takes the config and that folder.
+        load_config: Takes the folder, and returns the config.
         reset: Starts an episode. By default the model's own ``reset()``, if it has one.
+        iterations: How often ``train`` is called.
         tolerance: The absolute difference that outputs may have.
+        seed: Decides what the global generators give in each stage.
+        out: A folder for report.html, report.md and report.json.
         raises: False returns the report of a failure too.
+
+    Returns:
+        A report that prints as text, and is true if the model was restored. Its ``findings`` list
+        what went wrong.
+
+    Raises:
+        AssertionError: The model was not restored exactly. The error's ``report`` says how.
     """
     stored, seed = list(steps), whole_number("seed", seed, 0)
     if not stored or not 0 <= tolerance < math.inf:

@@ -26,12 +26,26 @@ Weights = torch.nn.Module | Mapping[str, Any] | PathLike
 def diff_weights(reference: Weights, variant: Weights) -> Diff:
     """Compare two sets of weights, tensor by tensor.
 
-    Each is a module, a state dict, a safetensors or ``torch.save`` file, or a checkpoint folder of
-    ``Logger`` or LeRobot. Files are read one tensor at a time, and no code in them runs. What
-    ``torch.compile`` and data parallelism add to a name is overlooked.
+    Files are read one tensor at a time, and no code in them runs. What ``torch.compile`` and data
+    parallelism add to a name is ignored.
 
-    The result has the counts ``tensors``, ``missing`` and ``differing``, the largest difference
-    as ``max_abs``, and ``changes``: the tensors that differ, the worst first.
+    Args:
+        reference, variant: Each is a module, a state dict, a safetensors or ``torch.save`` file, or
+            a checkpoint folder of ``Logger`` or LeRobot.
+
+    Returns:
+        An object that prints as a summary. It has ``identical``; the counts ``tensors``,
+        ``missing`` and ``differing``; the largest difference as ``max_abs``; and ``changes``, the
+        tensors that differ, with the worst first.
+
+    Raises:
+        NotFoundError: There are no weights at a path.
+        UsageError: A file is damaged, or holds pickled objects.
+
+    Example:
+        >>> found = sw.diff_weights({"bias": np.zeros(3)}, {"bias": np.array([0, 0, 0.5])})
+        >>> found.differing, found.max_abs
+        (1, 0.5)
     """
     with _opened(reference) as first, _opened(variant) as second:
         stored_as = {new: old for old, new in renaming(second, first).items()}
