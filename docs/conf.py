@@ -15,7 +15,7 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx
 
 root_doc = "README"
 include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**"]
-exclude_patterns = [".*", "outputs", "docs/templates", "**/.ipynb_checkpoints"]
+exclude_patterns = [".*", "outputs", "docs/outputs", "docs/templates", "**/.ipynb_checkpoints"]
 myst_heading_anchors = 3
 nb_execution_in_temp = True
 nb_execution_raise_on_error = True
