@@ -2,7 +2,9 @@
 
 Both use the same linear policy on 64 envs, and take turns. The bare loop restarts finished envs at
 once and scores nothing; each of its steps counts, even one that only resets. Ours counts only the
-steps of the episodes in its result. Figures are wall time, since envpool runs threads.
+steps of the episodes in its result. The seeded loop is a bare loop that plays just those episodes,
+from a new pool for each wave, and so is the most that any evaluator of them could reach. Figures
+are wall time, since envpool runs threads.
 """
 
 import argparse
@@ -10,12 +12,14 @@ import statistics
 import time
 import timeit
 import warnings
+from functools import partial
 
 import envpool
 import gymnasium as gym
 import numpy as np
 
 import stable_world as sw
+from stable_world.quirks.envpool import reseeded
 
 NUM_ENVS = 64
 #: The waves in one turn. Episodes of the first two all have one length.
@@ -38,19 +42,45 @@ def bare_rate(envs, act, steps):
     return steps * NUM_ENVS / (time.perf_counter() - began)
 
 
-def measure(task, turns=5):
-    """The median steps a second of the bare loop and of ``evaluate``, and the median ratio."""
+def seeded_lengths(envs, act, waves):
+    lengths = np.zeros((waves, NUM_ENVS), int)
+    for wave, own in enumerate(lengths):
+        pool = reseeded(envs, range(wave * NUM_ENVS, (wave + 1) * NUM_ENVS))
+        observations, live, steps = pool.reset()[0], np.arange(NUM_ENVS), 0
+        while len(live):
+            observations, _, terminated, truncated, _ = pool.step(act(observations), live)
+            steps += 1
+            if np.count_nonzero(ended := terminated | truncated):
+                own[live[ended]] = steps
+                observations, live = observations[~ended], live[~ended]
+    return lengths
+
+
+def timed_rate(play):
+    began = time.perf_counter()
+    lengths = play()
+    return lengths.sum() / (time.perf_counter() - began), lengths
+
+
+def measure(task, turns):
+    """The task's row of the table."""
     theirs, ours = (envpool.make(task, "gymnasium", num_envs=NUM_ENVS) for _ in range(2))
     act, rates = linear_policy(theirs), []
     with sw.World.from_vector_env(ours, verbose=0) as world:
         world.set_policy(lambda infos: act(infos["observation"][:, -1]))
-        for turn in range(turns + 1):
-            episodes = NUM_ENVS * (TASKS[task] if turn else 1)  # The first warms up.
-            began = time.perf_counter()
-            steps = world.evaluate(episodes, seed=0, metrics="return")["episode_lengths"].sum()
-            rate = steps / (time.perf_counter() - began)
-            rates.append((bare := bare_rate(theirs, act, steps // NUM_ENVS), rate, rate / bare))
-    return tuple(map(statistics.median, zip(*rates[1:], strict=True)))
+
+        def evaluate(waves):
+            return world.evaluate(NUM_ENVS * waves, seed=0, metrics="return")["episode_lengths"]
+
+        for waves in [1] + [TASKS[task]] * turns:  # The first warms up.
+            rate, lengths = timed_rate(partial(evaluate, waves))
+            bare = bare_rate(theirs, act, lengths.sum() // NUM_ENVS)
+            seeded, lengths = timed_rate(partial(seeded_lengths, theirs, act, waves))
+            rates.append((bare, seeded / bare, rate / bare, rate / seeded))
+    bare, *ratios = map(statistics.median, zip(*rates[1:], strict=True))
+    new_pool = least_seconds(lambda: reseeded(theirs, range(NUM_ENVS)).reset())
+    profile = f"{lengths.mean():.0f} of {lengths.max(axis=1).mean():.0f}", f"{new_pool * 1e3:.0f}"
+    return " | ".join([task, f"{bare:,.0f}", *(f"{each:.2f}" for each in ratios), *profile])
 
 
 class Idle:
@@ -89,24 +119,20 @@ def print_own_costs():
     print(f"\nOur CPU time: {step * 1e6:.0f} µs a batch step, {episode * 1e6:.0f} µs an episode")
 
 
-def print_new_pool(task):
-    seconds = least_seconds(lambda: envpool.make(task, "gymnasium", num_envs=NUM_ENVS).reset())
-    print(f"A newly seeded pool of {task}: {seconds * 1e3:.0f} ms")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", ".*precision lowered")
-    print("| envpool, steps a second | Bare loop | `evaluate` | Ratio |\n|---|---|---|---|")
+    print(
+        "| envpool | Bare loop, steps a second | Seeded loop / bare | `evaluate` / bare "
+        "| `evaluate` / seeded | Steps: an episode's, of its wave's | A new pool, ms |"
+    )
+    print("|---" * 7 + "|")
     for task in arguments.tasks:
-        bare, ours, ratio = measure(task, arguments.turns)
-        print(f"| {task} | {bare:,.0f} | {ours:,.0f} | {ratio:.2f} |", flush=True)
+        print(f"| {measure(task, arguments.turns)} |", flush=True)
     print_own_costs()
-    for task in arguments.tasks:
-        print_new_pool(task)
 
 
 if __name__ == "__main__":

@@ -64,11 +64,13 @@ def split_chunks(space: spaces.Space, chunks: Any, due: Mapping[int, object]) ->
 def sound_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray | None:
     """Many actions as envs take them, where one glance shows that all are right."""
     kind = actions.dtype.kind
-    if isinstance(space, spaces.Box) and space.dtype is not None:
-        return actions if space.dtype.kind == kind == "f" and np.isfinite(actions).all() else None
-    if isinstance(space, spaces.Discrete) and kind in "iu" and actions.size:
-        is_within = space.start <= actions.min() and actions.max() < space.start + space.n
-        return actions.astype(space.dtype) if is_within else None
+    # Counting is several times as quick as all(), min() and max() on a small array.
+    if kind == "f" and isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
+        return actions if np.count_nonzero(np.isfinite(actions)) == actions.size else None
+    if kind in "iu" and isinstance(space, spaces.Discrete):
+        low = int(space.start)
+        outside = np.count_nonzero(actions < low) or np.count_nonzero(actions >= low + int(space.n))
+        return None if outside else actions.astype(space.dtype)
     return None
 
 

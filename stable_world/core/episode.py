@@ -1,5 +1,6 @@
 """What identifies an episode, and the names that every step's values go by."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict
@@ -79,10 +80,12 @@ class EpisodeSpec:
         return f"task {self.index} (episode {self.start.episode}, step {self.start.step})"
 
 
+@functools.lru_cache(4096)
 def is_action(key: str) -> bool:
     return key == "action" or (key.startswith("action.") and not key.endswith(PRESENT))
 
 
+@functools.lru_cache(4096)
 def is_view(key: str) -> bool:
     return key == "pixels" or (key.startswith("pixels.") and not key.endswith(PRESENT))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
 from gymnasium import Space
 
 from stable_world.core.actions import Chunk, split_actions
@@ -19,8 +20,8 @@ from stable_world.engine.sink import Sink, SinkFactory, as_bytes, room_to_wait
 from stable_world.engine.time_spent import TimeSpent
 
 HEARTBEAT_SECONDS = 0.2
-#: At most this many steps of an episode wait to be skimmed.
-_MOST_STEPS = 100
+#: At most this many steps of an episode wait to be skimmed. More would leave the CPU's cache.
+_MOST_STEPS = 32
 Result = TypeVar("Result")
 
 
@@ -88,7 +89,9 @@ class _Stretch:
         return [row["reward"] for row in self._rows]
 
     def data(self, key: str) -> list[bytes]:
-        return [as_bytes(row.get(key)) for row in self._rows]
+        values: list = [row.get(key) for row in self._rows]
+        are_arrays = set(map(type, values)) == {np.ndarray} and not values[0].dtype.hasobject
+        return list(map(np.ndarray.tobytes if are_arrays else as_bytes, values))
 
     def rows(self, numbers: Iterable[int]) -> Iterable[Row]:
         return map(self._rows.__getitem__, numbers)
@@ -134,8 +137,7 @@ class LocalBatch(Generic[Result]):
             return
         self.time.physics += perf_counter() - began
         sink = self._sinks[position] = self._assignment.make_sink(spec)
-        room = room_to_wait(slot.row, len(self._slots), _MOST_STEPS) if sink.skims else 1
-        self._room[position] = room - 1
+        self._room[position] = room_to_wait(slot.row, len(self._slots), _MOST_STEPS, [sink])
         self._show(position)
 
     def due(self) -> list[int]:
@@ -171,8 +173,10 @@ class LocalBatch(Generic[Result]):
                     error.add_note(f"In step {slot.steps + 1} of {slot.spec}.")
                     self._fail(position, error)
                     break
-                if slot.live and len(waiting) < room:
+                if room and slot.live:
                     waiting.append(slot.row)
+                    if len(waiting) == room:
+                        self._show(position)
                 elif not self._show(position):
                     break
         time.physics += perf_counter() - began - (time.scoring - scoring)
@@ -191,16 +195,18 @@ class LocalBatch(Generic[Result]):
                     slot.reset(next(iter(specs.values())))
 
     def _show(self, position: int) -> bool:
-        """Have the sink skim the waiting rows and see the latest. False once the episode ends."""
+        """Show the sink what it has not seen, up to the latest step. False once that is the last."""
         slot, sink, began = self._slots[position], self._sinks[position], perf_counter()
+        waiting = self._waiting[position]
+        is_latest_waiting = bool(waiting) and slot.live
+        first = slot.steps + is_latest_waiting - len(waiting)
         try:
-            if waiting := self._waiting[position]:
-                first = slot.steps - len(waiting)
-                for keys, alike in itertools.groupby(waiting, tuple):
-                    sink.skim(_Stretch(first, keys, rows := list(alike)))
-                    first += len(rows)
-                waiting.clear()
-            slot.live = sink.add(slot) and slot.live
+            for keys, alike in itertools.groupby(waiting, tuple):
+                sink.skim(_Stretch(first, keys, rows := list(alike)))
+                first += len(rows)
+            waiting.clear()
+            if not is_latest_waiting:
+                slot.live = sink.add(slot) and slot.live
             if not slot.live:
                 self.ended[position] = sink.finish(slot)
                 self._release(position)

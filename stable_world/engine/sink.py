@@ -82,7 +82,7 @@ class Sink(Protocol[Result]):
     """Watches one episode beside its env, and turns it into a result."""
 
     #: Whether it may be shown steps late and many at once, which is quicker. It cannot then end the
-    #: episode or ask for frames. The first step, the last and some between still come to ``add``.
+    #: episode or ask for frames. The first step and the last always come to ``add``.
     skims: bool = False
 
     def add(self, step: Step) -> bool:
@@ -101,12 +101,12 @@ class Sink(Protocol[Result]):
 SinkFactory = Callable[[EpisodeSpec], Sink[Result]]
 
 
-def room_to_wait(first_row: Mapping[str, object], copies: int, most: int) -> int:
-    """How many steps may wait to be skimmed, if each is ``copies`` such rows. Frames never wait."""
-    if any(map(is_view, first_row)):
-        return 1
-    size = sum(getattr(value, "nbytes", 0) + 100 for value in first_row.values())
-    return max(1, min(most, _MOST_BYTES // (size * copies)))
+def room_to_wait(first: Mapping[str, object], copies: int, most: int, sinks: Iterable[Sink]) -> int:
+    """How many steps may wait for these sinks, if a step is ``copies`` of the first row."""
+    if any(map(is_view, first)) or not all(sink.skims for sink in sinks):
+        return 0
+    size = sum(getattr(value, "nbytes", 0) + 100 for value in first.values())
+    return min(most, _MOST_BYTES // (size * copies))
 
 
 def as_bytes(value: object) -> bytes:

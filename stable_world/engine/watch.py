@@ -1,6 +1,5 @@
 """Notices, in the episodes that a job runs anyway, signs that the env or the policy is at fault."""
 
-import hashlib
 import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stable_world.core.digests import Digest
 from stable_world.core.episode import EpisodeSpec, is_action, is_view
 from stable_world.core.seeding import preserved_global_generators
 from stable_world.engine.driver import holds_unseeded_generator
@@ -72,6 +72,7 @@ class Watch:
     def skim(self, first: int, actions: Sequence[bytes]) -> None:
         """Steps without frames, from the bytes of each one's action."""
         self._opening += map(zlib.crc32, actions[: max(0, _OPENING_STEPS + 1 - first)])
+        self.is_done = len(self._opening) == _OPENING_STEPS
 
     def finish(self, step: Step) -> Traits:
         if not self._frames:
@@ -92,7 +93,7 @@ def state_digest(step: Step) -> str:
     row = step.row
     state = as_bytes(row["state"]) if "state" in row else repr(encode(step.observation)).encode()
     goal = as_bytes(row["goal_state"]) if "goal_state" in row else b""
-    return hashlib.sha256(state + goal).hexdigest()[:16]
+    return Digest(state + goal).short()
 
 
 def cut_off_warnings(cut: int, count: int, pool: EnvPool) -> Iterator[str]:

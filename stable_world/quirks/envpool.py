@@ -39,7 +39,10 @@ def reseeded(envs: Any, seeds: Sequence[int]) -> Any:
 
 def without_positions(info: dict[str, object]) -> dict[str, object]:
     """Where an env lies in the pool depends on the pool's size, so it is no part of an episode."""
-    return {key: value for key, value in info.items() if key not in ("env_id", "players")}
+    info = dict(info)
+    info.pop("env_id", None)
+    info.pop("players", None)
+    return info
 
 
 def arguments(envs: Any) -> dict[str, object]:

@@ -83,9 +83,11 @@ class InfoWrapper(gym.Wrapper[ObsType, ActType, ObsType, ActType]):
         # Copied before the env has a chance to clip it in place.
         if (taken := action.copy() if type(action) is np.ndarray else None) is None:
             flatten_into(row, "action", action)
-        borrowed, step = self._borrowed, self.env.step
         try:
-            result = borrowed.call(step, action) if borrowed.held else step(action)
+            if self._borrowed.held:
+                result = self._borrowed.call(self.env.step, action)
+            else:
+                result = self.env.step(action)
             observation, reward, terminated, truncated, info = result
         except ValueError as error:
             if shows_old_api(error):

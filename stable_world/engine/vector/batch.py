@@ -111,8 +111,8 @@ class VectorBatch(Generic[Result]):
         self._book(began)
         for env, spec in specs.items():
             self._sinks[env] = self._make_sink(spec)
-        rows, skim = self._pool.latest, all(sink.skims for sink in self._sinks.values())
-        self._room = room_to_wait(rows.values, 1, _MOST_STEPS) if skim else 1
+        rows = self._pool.latest
+        self._room = room_to_wait(rows.values, 1, _MOST_STEPS, self._sinks.values())
         self._waiting, self._shares = [rows], [0.0]
         self._show()
 

@@ -45,6 +45,7 @@ class VectorPool(EnvPool):
         self._set_spaces(*spaces, None, 0)
         #: What the envs without an episode are stepped with.
         self._idle_action = self.single_action_space.sample()
+        self._idle_actions = batch_of(self.single_action_space, [self._idle_action] * self.num_envs)
         self.history: deque[Rows] = deque(maxlen=(setup.history_size - 1) * setup.frame_skip + 1)
         self._specs: list[EpisodeSpec | None] = [None] * self.num_envs
         #: The positions of the envs in mid-episode.
@@ -142,7 +143,7 @@ class VectorPool(EnvPool):
         self._frames, self._frames_before = None, self._frames
         are_all = len(live) == self.num_envs
         rows.values |= (taken if are_all else taken.take(live)).values
-        self._completed(rows, slice(None) if are_all else live)
+        self._completed(rows, envs := slice(None) if are_all else live)
         ended = rows.values["terminated"] | rows.values["truncated"]
         if self._steps in self._limits:
             ended = self._apply_limits(rows, ended)
@@ -150,8 +151,9 @@ class VectorPool(EnvPool):
         if self._steps == 1:  # Else the NaN that idle envs began with would widen the dtype.
             self.latest.values |= taken.values
         self.rewards = np.zeros(self.num_envs)
-        self.rewards[slice(None) if are_all else live] = rows.values["reward"]
-        self.live = live[~ended]
+        self.rewards[envs] = rows.values["reward"]
+        if np.count_nonzero(ended):
+            self.live = live[~ended]
 
     def frame(self, env: int, shape: Shape) -> np.ndarray:
         """The scene at the latest step, or at the one before if the simulator has restarted it."""
@@ -181,7 +183,7 @@ class VectorPool(EnvPool):
         return self.simulator.seed_form in ("list", "array") or self.simulator.is_envpool
 
     def _completed(self, rows: Rows, envs: np.ndarray | slice) -> Rows:
-        rows.values["step_idx"] = np.full(rows.count, self._steps)
+        rows.values["step_idx"] = np.array(self._steps).repeat(rows.count)
         rows.values["id"] = self._ids[envs]
         if shape := self.setup.image_shape:
             each, began = np.arange(self.num_envs)[envs], perf_counter()
@@ -203,7 +205,7 @@ class VectorPool(EnvPool):
             array = actions if type(actions) is np.ndarray else to_array(actions)
             if array.shape == (count, *space.shape):
                 if len(self.live) < count:
-                    given, array = array, np.full(array.shape, self._idle_action, array.dtype)
+                    given, array = array, self._idle_actions.astype(array.dtype)
                     array[self.live] = given[self.live]
                 if (sound := sound_actions(space, array)) is not None:
                     return sound

@@ -1,7 +1,7 @@
 """One step of all the envs of a simulator, as an array for each key."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,14 +26,15 @@ class Rows:
     observed: tuple[str, ...] = ()
 
     def keys_of(self, env: int) -> tuple[str, ...]:
-        return tuple(k for k in self.values if k not in self.present or self.present[k][env])
+        present = self.present
+        return tuple(k for k in self.values if k not in present or present[k][env])
 
     def is_like(self, other: "Rows") -> bool:
         """Whether each env has the same keys in both."""
-        return (
-            self.values.keys() == other.values.keys()
-            and self.present.keys() == other.present.keys()
-            and all((each == other.present[key]).all() for key, each in self.present.items())
+        if list(self.values) != list(other.values) or self.present.keys() != other.present.keys():
+            return False
+        return not self.present or all(
+            (v == other.present[k]).all() for k, v in self.present.items()
         )
 
     def row(self, env: int) -> Row:
@@ -49,9 +50,10 @@ class Rows:
         """Add what the simulator said. A key that is ours or taken gets a prefix."""
         parts = observation if isinstance(observation, dict) else {"observation": observation}
         for prefix, source in (("observation", parts), ("env", info)):
-            for name, value, present in _entries(source, None):
+            for key, name, mask in _names(*source):
                 is_taken = name in self.values or _is_ours(name, renders)
-                self.add(f"{prefix}.{name}" if is_taken else name, value, present)
+                present = None if mask is None else _mask(source[mask], None)
+                self.add(f"{prefix}.{name}" if is_taken else name, source[key], present)
             self.observed = self.observed or tuple(self.values)
         return self
 
@@ -60,8 +62,8 @@ class Rows:
         if type(value) is not np.ndarray:
             if isinstance(value, Mapping | tuple):
                 parts = value if isinstance(value, Mapping) else dict(enumerate(value))
-                for name, part, its_present in _entries(parts, present):
-                    self.add(f"{key}.{name}", part, its_present)
+                for part, name, mask in _names(*parts):
+                    self.add(f"{key}.{name}", parts[part], _mask(parts.get(mask), present))
                 return
             is_list = isinstance(value, list)
             value = np.fromiter(value, object, len(value)) if is_list else to_array(value)
@@ -87,7 +89,8 @@ class Rows:
         for key in theirs.values | self.values:
             new, old = theirs.values.get(key), self.values.get(key)
             if old is not None and (new is None or old.shape[1:] == new.shape[1:]):
-                values = old.astype(old.dtype if new is None else np.result_type(old, new))
+                is_same = new is None or new.dtype is old.dtype
+                values = old.copy() if is_same else old.astype(np.result_type(old, new))
             else:
                 assert new is not None
                 old, values = None, np.full((self.count, *new.shape[1:]), absent_value(new.dtype))
@@ -133,14 +136,15 @@ def _is_ours(name: str, renders: bool) -> bool:
     return name in _SCALARS or is_action(name) or (renders and is_view(name))
 
 
-def _entries(
-    source: Mapping[Any, Any], present: np.ndarray | None
-) -> list[tuple[str, object, np.ndarray | None]]:
-    """Each name, its value, and which envs have it. Gymnasium says so under ``_name``."""
-    entries = []
-    for key, value in source.items():
-        name = str(key)
-        if not (name[:1] == "_" and name[1:] in source):
-            mask = source.get("_" + name)
-            entries.append((name, value, present if mask is None else to_array(mask).astype(bool)))
-    return entries
+@functools.lru_cache(1024, typed=True)
+def _names(*keys: Hashable) -> list[tuple[Any, str, str | None]]:
+    """Each key, its name, and the key of its mask: Gymnasium's ``_name`` says who has ``name``."""
+    return [
+        (key, name, f"_{name}" if f"_{name}" in keys else None)
+        for key in keys
+        if not ((name := str(key))[:1] == "_" and name[1:] in keys)
+    ]
+
+
+def _mask(given: object, default: np.ndarray | None) -> np.ndarray | None:
+    return default if given is None else to_array(given).astype(bool)

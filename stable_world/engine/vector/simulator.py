@@ -22,6 +22,7 @@ from stable_world.quirks import envpool
 #: How ``reset`` is given the seeds: all of them, the first, or none, as a new simulator has them.
 SeedForm = Literal["list", "array", "first", "new"]
 _MODES = {mode.name.lower(): mode for mode in AutoresetMode}
+_NOBODY = np.zeros(0, int)
 _NEEDED = ("num_envs", "single_observation_space", "single_action_space")
 
 
@@ -51,7 +52,7 @@ class Simulator:
         self._device: object = None
         self._unreset: np.ndarray | None = None
         #: The envs that the latest step has ended and at once restarted, so their scene is gone.
-        self.restarted = np.zeros(0, int)
+        self.restarted = _NOBODY
 
     def describe(self) -> EnvRecord:
         """Its id and its arguments, as far as it tells them."""
@@ -83,7 +84,7 @@ class Simulator:
         for env in self._singles():
             gl.aim_camera(env)
         self._device, self._unreset = _device_of(result[0]), None
-        self.restarted = np.zeros(0, int)
+        self.restarted = _NOBODY
         rows = Rows(self.num_envs, {"reward": np.full(self.num_envs, np.nan)})
         rows.values |= {key: np.zeros(self.num_envs, bool) for key in ("terminated", "truncated")}
         return rows.describe(result[0], self._own_infos(result[1]), self._renders)
@@ -91,8 +92,9 @@ class Simulator:
     def step(self, actions: Any, live: np.ndarray) -> Rows:
         """The next rows of the ``live`` envs. The others go on unwatched, if they must."""
         some = len(live) < self.num_envs
-        if some and self.is_envpool and isinstance(actions, np.ndarray):
-            return self._rows(len(live), *self.envs.step(actions[live], live))
+        if self.is_envpool and type(actions) is np.ndarray:  # It copies the actions itself.
+            result = self.envs.step(actions[live], live) if some else self.envs.step(actions)
+            return self._rows(len(live), *result)
         if self._unreset is not None and self._unreset.any():
             self.envs.reset(options={"reset_mask": self._unreset})
         rows = self._rows(self.num_envs, *self.envs.step(_copied(actions, self._device)))
@@ -147,7 +149,7 @@ class Simulator:
         }
         if "final_obs" in info or "final_observation" in info or self.mode is _MODES["same_step"]:
             return self._rows_with_finals(count, ends, observation, info)
-        self.restarted = self.restarted[:0]
+        self.restarted = _NOBODY
         return Rows(count, ends).describe(observation, info, self._renders)
 
     def _rows_with_finals(
@@ -198,8 +200,9 @@ def _frame_of(env: gym.Env) -> object:
 
 
 def _one_each(name: str, given: Any, count: int, dtype: type[np.generic]) -> np.ndarray:
-    array = given if type(given) is np.ndarray else to_array(given)
-    if array.size != count:
+    if type(given) is np.ndarray and given.shape == (count,):
+        return given.astype(dtype)
+    if (array := to_array(given)).size != count:
         raise UsageError(f"The simulator's {name} has the shape {array.shape}, not ({count},).")
     return array.astype(dtype).reshape(count)
 

@@ -1,7 +1,6 @@
 """The sink that turns an episode into its outcome."""
 
 import difflib
-import hashlib
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from functools import reduce
 
 import numpy as np
 
+from stable_world.core.digests import Digest
 from stable_world.core.episode import EpisodeSpec, Restoration, Row, is_action, is_view
 from stable_world.engine.failures import Failure
 from stable_world.engine.sink import Sink, Step, Stretch, as_bytes
@@ -111,7 +111,7 @@ class Scorer(Sink[Outcome]):
         self._tallies = [Tally(metric) for metric in scoring.metrics if metric.reads_infos]
         self._film = make_film(spec) if make_film else None
         self._outcome, self._watch = Outcome(spec.index, spec.seed), Watch()
-        self._actions = hashlib.sha256()
+        self._actions = Digest()
         self._action_keys: list[str] = []
         # A task is over once its goal is reached.
         self._stops_at_success = rule.stops or (spec.start is not None and rule.at == "any")
@@ -158,7 +158,7 @@ class Scorer(Sink[Outcome]):
     def finish(self, step: Step) -> Outcome:
         outcome = self._outcome
         outcome.length, outcome.policy_seconds = step.steps, step.policy_seconds
-        outcome.actions, outcome.restoration = self._actions.hexdigest()[:16], step.restoration
+        outcome.actions, outcome.restoration = self._actions.short(), step.restoration
         outcome.traits, outcome.truncated = self._watch.finish(step), step.row["truncated"]
         outcome.partial_success = self._rule.partial(step.row)
         outcome.metrics = {each.metric.name: each.value() for each in self._tallies if each.steps}

@@ -87,7 +87,7 @@ def test_skimmed_episodes_are_scored_as_those_seen_step_by_step(info, at, monkey
         assert all(each.policy_seconds > 0 for each in evaluation.outcomes)
         return [replace(each, policy_seconds=0) for each in evaluation.outcomes]
 
-    step_by_step = outcomes(world_of(extra=info, steps=30), 1)
+    step_by_step = outcomes(world_of(extra=info, steps=30), 0)
     assert outcomes(world_of(extra=info, steps=30), 7) == step_by_step
     assert outcomes(vector_world(walks(extra=info, steps=30)), 7) == step_by_step
 
