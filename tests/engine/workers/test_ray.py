@@ -12,7 +12,7 @@ import json, os, signal, sys, time, warnings
 from pathlib import Path
 import psutil, ray
 import stable_world as sw
-from tests.toys import Walk, wait_until, world_of
+from tests.toys import Walk, is_gone, wait_until, world_of
 folder = Path(sys.argv[1])
 """
 
@@ -25,6 +25,31 @@ def own_ray_folder(monkeypatch):
         monkeypatch.setenv("RAY_TMPDIR", folder)
         monkeypatch.setenv("HOME", folder)  # Ray leaves a token there.
         yield
+
+
+@pytest.mark.long
+def test_actors_with_env_processes_record_the_same_data_and_leave_none_behind(tmp_path):
+    script = """
+def note_and_die_once(seed, step):
+    me = psutil.Process()
+    if "env_processes" in " ".join(me.cmdline()):
+        (folder / f"env process {me.pid}").touch()
+        if (seed, step) == (5, 2) and not (folder / "died").exists():
+            (folder / "died").touch()
+            me.parent().kill()  # The actor.
+            time.sleep(1000)
+
+def make(**arguments):
+    return Walk(note_and_die_once, **arguments)
+
+with world_of(make, image_shape=(48, 48), workers=2, backend="ray", env_workers=2) as world:
+    world.record_dataset(folder / "ray", 12, 0)
+pids = [int(path.name.split()[-1]) for path in folder.glob("env process *")]
+wait_until(lambda: all(is_gone(each) for each in psutil.process_iter() if each.pid in pids))
+"""
+    run_script(tmp_path, PRELUDE + script, tmp_path)
+    assert (tmp_path / "died").exists() and len(list(tmp_path.glob("env process *"))) > 2
+    assert_same_data(tmp_path / "ray.h5", record("serial", 12, image_shape=(48, 48)))
 
 
 @pytest.mark.long
