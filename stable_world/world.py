@@ -167,6 +167,7 @@ class World:
     @cached_property
     def infos(self) -> Infos:
         """Everything about the latest steps, as arrays of ``(num_envs, history_size, ...)``."""
+        self.envs.draw_earlier_frames()
         return self.envs.infos() if self.envs.started else {}
 
     @cached_property

@@ -136,6 +136,7 @@ class LocalBatch(Generic[Result]):
             self._fail(position, error)
             return
         self.time.physics += perf_counter() - began
+        slot.actions = [] if self._assignment.skips_frames else None
         sink = self._sinks[position] = self._assignment.make_sink(spec)
         self._room[position] = room_to_wait(slot.row, len(self._slots), _MOST_STEPS, [sink])
         self._show(position)
@@ -195,7 +196,7 @@ class LocalBatch(Generic[Result]):
                     slot.reset(next(iter(specs.values())))
 
     def _show(self, position: int) -> bool:
-        """Show the sink what it has not seen, up to the latest step. False once that is the last."""
+        """Show the sink the steps that it has not seen. False once the episode has ended."""
         slot, sink, began = self._slots[position], self._sinks[position], perf_counter()
         waiting = self._waiting[position]
         is_latest_waiting = bool(waiting) and slot.live

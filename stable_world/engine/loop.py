@@ -152,6 +152,8 @@ class _Loop(Generic[Result]):
     def _act(self, due: Sequence[int]) -> None:
         driver, batch, time = self._driver, self._batch, self._batch.time
         if self._wave_seeds:
+            if not self._refills:
+                driver.pool.share_generators()
             driver.begin(self._wave_seeds)
             self._wave_seeds = []
         if self._env_seeds:

@@ -102,6 +102,20 @@ def test_a_policy_that_reads_live_envs_is_told_why_it_cannot(worlds):
         worlds[1].evaluate(2, seed=0)
 
 
+@pytest.mark.parametrize("reseeds", [False, True])
+def test_a_policy_draws_on_from_a_reset_as_it_does_in_one_process(reseeds):
+    def extra(seed, step):
+        if reseeds and not step:
+            np.random.seed(seed)
+        return {"drawn": 0.0 if step else np.random.normal()}
+
+    paths = [
+        record(f"on_{n}", 5, Walk, global_noise, num_envs=3, env_workers=n, extra=extra, **VIEW)
+        for n in (0, 2)
+    ]
+    assert_same_data(*paths)
+
+
 def cases(count, seed):
     random = np.random.default_rng(seed)
     for _ in range(count):

@@ -145,12 +145,25 @@ def test_a_subclass_of_the_random_policy_may_promise_refill():
     np.testing.assert_array_equal(alone["episode_returns"], batched["episode_returns"])
 
 
-def test_the_infos_have_the_last_frames_after_an_evaluation_that_skipped_frames():
-    with world_of("sw/TwoRoom-v0", sw.policy.RandomPolicy(), num_envs=2, image_shape=(32, 32)) as w:
-        w.evaluate(2, seed=0)
-        skipped = w.infos["pixels"]
-        w.evaluate(2, seed=0, eval_keys=["pixels"])
-        np.testing.assert_array_equal(skipped, w.infos["pixels"])
+@pytest.mark.parametrize("is_closed", [False, True])
+@pytest.mark.parametrize("from_dataset", [False, True])
+def test_the_infos_have_every_frame_after_an_evaluation_that_skipped_some(is_closed, from_dataset):
+    view = {"image_shape": (32, 32), "history_size": 3, "frame_skip": 2, "max_episode_steps": 9}
+    path = record("rooms", 2, "sw/TwoRoom-v0", sw.policy.ExpertPolicy(), **view)
+
+    def infos(**call):
+        with world_of("sw/TwoRoom-v0", sw.policy.RandomPolicy(), num_envs=2, **view) as world:
+            if from_dataset:
+                tasks = path, [0, 1], [1, 2], 7, 3
+                world.evaluate_from_dataset(*tasks, save_video=False, **call)
+            else:
+                world.evaluate(3, seed=0, **call)
+            assert ("pixels" in world.envs.slots[0].history.rows[-2]) == bool(call)
+            if is_closed:
+                world.close()
+            return world.infos
+
+    np.testing.assert_equal(infos(), infos(eval_keys=["pixels"]))
 
 
 @pytest.mark.parametrize("limit", ["episodes", "bytes"])
@@ -221,8 +234,8 @@ def test_only_frames_that_the_policy_sees_are_drawn_unless_drawing_changes_the_e
         returns.append(result["episode_returns"].tolist())
         frames.append(Drawing.frames)
     assert returns[0] == returns[1]
-    trial, last = 15, 4
-    seen = 8 * (1 + 8 * (3 if history else 1)) + last
+    trial = 15
+    seen = 8 * (1 + 8 * (3 if history else 1))
     assert frames == [trial + (8 * 65 if fault else seen), 8 * 65]
 
 

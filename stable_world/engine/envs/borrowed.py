@@ -16,6 +16,8 @@ from stable_world.quirks.gymnasium import new_spaces_seeded
 _T = TypeVar("_T")
 #: Compares with ``==``, and means something only to the source that gave it.
 State = Any
+#: For each kind of source that an episode shares: its state, and whether the reset seeded it.
+Shared = dict[type, tuple[State, bool]]
 #: A reset that leaves a generator more than this many bytes ahead is taken to have seeded it.
 _MOST_DRAWN = 2**23
 #: For each kind of source, the episode that draws from it as everyone else does.
@@ -76,7 +78,8 @@ class _Torch(_Source):
         return [each.get_state().numpy().tobytes() for each in self._generators]
 
     def set(self, state: State) -> None:
-        for each, data in zip(self._generators, state, strict=True):
+        # An env process may have started fewer GPUs than the policy's has.
+        for each, data in zip(self._generators, state, strict=False):
             each.set_state(self._torch.frombuffer(bytearray(data), dtype=self._torch.uint8))
 
     def seed(self, seed: int) -> None:
@@ -112,6 +115,14 @@ def _global_sources() -> list[_Source]:
 def glimpse_global_generators() -> list[State]:
     """Differs once anything has drawn from them."""
     return [source.glimpse() for source in _global_sources()]
+
+
+def adopt(shared: Shared, is_first: bool) -> None:
+    """Carry on from a reset in another process, as if it had been in this one."""
+    for source in _global_sources():
+        state, seeds_itself = shared.get(type(source), (None, False))
+        if state and (is_first or seeds_itself):
+            source.set(state)
 
 
 class BorrowedGenerators:
@@ -162,6 +173,10 @@ class BorrowedGenerators:
             for source, state in others.items():
                 self.held[source] = source.get()
                 source.set(state)
+
+    def shared(self) -> Shared:
+        own = [each for each in _global_sources() if _sharers.get(type(each)) is self]
+        return {type(each): (each.get(), self._seeds_itself[type(each)]) for each in own}
 
     def _seeded(self, sources: list[_Source], seed: int, reset: Callable[[], _T]) -> _T:
         others = [source.get() for source in sources]

@@ -1,4 +1,4 @@
-"""Finds out whether an env's episodes are the same with and without frames."""
+"""Whether an env's episodes are the same without frames, and the frames that went undrawn."""
 
 import copy
 from dataclasses import replace
@@ -43,6 +43,23 @@ def drawing_is_harmless(slot: Slot, spec: EpisodeSpec) -> bool:
         return False  # Frames that never change get a warning, for which they must be seen.
     drawn, undrawn = ([*map(_unseen, rows[1:-1]), rows[-1]] for rows in (drawn, undrawn))
     return generators == generators_undrawn and data_equivalence(drawn, undrawn, exact=True)
+
+
+def lacks_frames(slot: Slot) -> bool:
+    return bool(slot.spec and slot.actions) and not all(map(_views, slot.history.rows))
+
+
+def draw_again(slot: Slot, spare: Slot) -> None:
+    """Fill in the frames that the slot's history lacks, by playing its episode on another env."""
+    assert slot.spec and slot.actions
+    actions, slot.actions = slot.actions, None
+    with preserved_global_generators():
+        spare.begin(slot.spec)
+        for left, action in enumerate(actions, 1 - len(actions)):
+            spare.step(action, render=-left < slot.history.span)
+    if data_equivalence(_views(spare.row), _views(slot.row), exact=True):  # Or it went otherwise.
+        for row, again in zip(slot.history.rows, spare.history.rows, strict=True):
+            row.update(_views(again))
 
 
 def _views(row: Row) -> Row:

@@ -15,13 +15,13 @@ from gymnasium.vector.utils import batch_space
 
 from stable_world import gl
 from stable_world.core.actions import split_actions
-from stable_world.core.episode import PRESENT, EpisodeSpec, Row
+from stable_world.core.episode import PRESENT, EpisodeSpec, Row, is_view
 from stable_world.core.seeding import derive_seed, stream
 from stable_world.core.values import batch_of, stack
 from stable_world.engine.batch import Assignment, EnvBatch, LocalBatch, Result
-from stable_world.engine.envs.drawing import drawing_is_harmless
+from stable_world.engine.envs.drawing import draw_again, drawing_is_harmless, lacks_frames
 from stable_world.engine.envs.setup import EnvSetup
-from stable_world.engine.envs.slot import Place, Slot
+from stable_world.engine.envs.slot import Place, Slot, lone_slot
 from stable_world.engine.envs.wrappers import variation_space_of
 from stable_world.errors import UsageError, whole_number
 from stable_world.policy.base import Infos
@@ -152,6 +152,9 @@ class EnvPool(VectorEnv):
         self.rewards = np.zeros(self.num_envs)
         return LocalBatch(self.slots, assignment)
 
+    def share_generators(self) -> None:
+        """Have the global generators be as a wave's resets left them, if those ran elsewhere."""
+
     def may_skip_frames(self, spec: EpisodeSpec) -> bool:
         """Whether there are frames, and episodes such as this one are the same without them."""
         if self._may_skip_frames is None:
@@ -163,10 +166,17 @@ class EnvPool(VectorEnv):
 
     def draw_last_frames(self) -> None:
         """After a run that skipped frames, for whoever reads the infos next."""
-        for place in self.places:
-            if isinstance(place, Slot) and place.row:
+        for slot in self._slots:
+            if slot.row and not any(map(is_view, slot.row)):
                 with contextlib.suppress(Exception):  # Its episode has failed, and said so.
-                    place.row.update(place.render_again())
+                    slot.row.update(slot.render_again())
+
+    def draw_earlier_frames(self) -> None:
+        """The rest of the history after such a run. That takes a replay, so it waits until read."""
+        for slot in filter(lacks_frames, self._slots):
+            spare = None if self.closed else self._spare
+            with contextlib.nullcontext(spare) if spare else lone_slot(self.setup) as env:
+                draw_again(slot, env)
 
     def _unused_slot(self) -> Slot:
         """An env that ignores its seed must not lose a turn. Closing one may harm the others."""
@@ -225,6 +235,9 @@ class EnvPool(VectorEnv):
     def close_extras(self, **_: object) -> None:
         for slot in filter(None, [*self._slots, self._spare]):
             slot.close()
+
+    def __del__(self) -> None:
+        """Gymnasium 1.1 would close a pool here, even one whose making failed."""
 
     def seed_list(self, seed: Any) -> list[Any]:
         """One seed or None for each env, from a list or from the first env's."""

@@ -58,7 +58,7 @@ class Slot(Place):
         shape = setup.image_shape
         env: gym.Env
         env = self._info = InfoWrapper(setup.make_env(), renders=shape is not None)
-        self._camera = None
+        self.borrowed, self._camera = self._info.borrowed, None
         if setup.video_shape is not None:
             self._camera = PixelsWrapper(env, setup.video_shape, None)
         self._pixels = None
@@ -81,6 +81,8 @@ class Slot(Place):
         self.observation: Any = None
         self.policy_seconds = 0.0
         self.restoration: Restoration | None = None
+        #: The episode's actions, kept only where frames may go undrawn.
+        self.actions: list[object] | None = None
         self._pinned: Row = {}
         self._pinned_frames: dict[str, np.ndarray] = {}
 
@@ -128,6 +130,8 @@ class Slot(Place):
             self.row = row
             self.history.rows.append(row)
         else:
+            if self.actions is not None:
+                self.actions.append(copy.deepcopy(action))
             self.advance(action, render=render)
             row = self.row
         self.steps += 1
@@ -184,7 +188,7 @@ class Slot(Place):
 
     def reset(self, spec: EpisodeSpec, *, reseed: bool = True) -> None:
         self._info.episode_id = spec.id
-        self._pinned, self._pinned_frames, self.restoration = {}, {}, None
+        self._pinned, self._pinned_frames, self.restoration, self.actions = {}, {}, None, None
         self.observation, row = self.env.reset(
             seed=spec.seed if reseed else None, options=copy.deepcopy(spec.options)
         )

@@ -59,7 +59,7 @@ class InfoWrapper(gym.Wrapper[ObsType, ActType, ObsType, ActType]):
         super().__init__(env)
         if env.metadata is None:  # As robosuite's is.
             self.metadata = {}
-        self._borrowed = BorrowedGenerators(env)
+        self.borrowed = BorrowedGenerators(env)
         self.episode_id = 0
         self.step_idx = 0
         self._renders, self._is_plain = renders, False
@@ -69,7 +69,7 @@ class InfoWrapper(gym.Wrapper[ObsType, ActType, ObsType, ActType]):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[ObsType, Row]:
         names = self._factor_names(options)
-        observation, info = self._borrowed.reset(seed, lambda: self._reset_env(seed, options))
+        observation, info = self.borrowed.reset(seed, lambda: self._reset_env(seed, options))
         known = spaces.factors(variation_space_of(self.env)) if names else {}
         self._named_factors = {f"variation.{name}": known[name] for name in names}
         self.step_idx, self._is_plain = 0, not names and self._task is None
@@ -84,8 +84,8 @@ class InfoWrapper(gym.Wrapper[ObsType, ActType, ObsType, ActType]):
         if (taken := action.copy() if type(action) is np.ndarray else None) is None:
             flatten_into(row, "action", action)
         try:
-            if self._borrowed.held:
-                result = self._borrowed.call(self.env.step, action)
+            if self.borrowed.held:
+                result = self.borrowed.call(self.env.step, action)
             else:
                 result = self.env.step(action)
             observation, reward, terminated, truncated, info = result

@@ -101,6 +101,9 @@ class VectorPool(EnvPool):
     def may_skip_frames(self, spec: EpisodeSpec) -> bool:
         return False
 
+    def draw_earlier_frames(self) -> None:
+        pass
+
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Infos]:
         if seed is None:
             seed = int(self._unseeded_resets.integers(2**30))
