@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -14,15 +14,13 @@ from stable_world.data.paths import dataset_path
 from stable_world.data.schema import Frames
 from stable_world.engine.driver import PolicyDriver
 from stable_world.engine.engine import Engine
-from stable_world.engine.env_processes.pool import make_pool
+from stable_world.engine.env_processes import make_pool
 from stable_world.engine.envs.keywords import env_arguments, env_comes_first
 from stable_world.engine.envs.limits import DEFAULT_LIMIT
+from stable_world.engine.envs.pool import MEANINGS
 from stable_world.engine.envs.setup import EnvSetup, Wrapper
 from stable_world.engine.envs.wrappers import Transform
 from stable_world.engine.seeds_and_options import EpisodeOptions, Options
-from stable_world.engine.vector.pool import VectorPool
-from stable_world.engine.vector.promise import MEANINGS
-from stable_world.engine.vector.simulator import is_function
 from stable_world.errors import Default, UsageError, whole_number
 from stable_world.jobs.evaluate.episode_sets import seeded_episodes, task_episodes
 from stable_world.jobs.evaluate.evaluation import Evaluation
@@ -30,11 +28,12 @@ from stable_world.jobs.evaluate.metrics import MetricLike, metric_list
 from stable_world.jobs.evaluate.result import EvalResult
 from stable_world.jobs.evaluate.success import SuccessRule, SuccessTest
 from stable_world.jobs.evaluate.tasks.task_list import Tasks
-from stable_world.jobs.record.keeping import Keep
-from stable_world.jobs.record.recording import record_dataset
 from stable_world.jobs.record_video import record_video
 from stable_world.policy.base import Infos, PolicyLike
 from stable_world.provenance.settings import name_of
+
+if TYPE_CHECKING:
+    from stable_world.jobs.record.keeping import Keep
 
 
 class World:
@@ -137,6 +136,9 @@ class World:
         Raises:
             UsageError: It is no vector env in Gymnasium's sense.
         """
+        from stable_world.engine.vector.pool import VectorPool
+        from stable_world.engine.vector.simulator import is_function
+
         setup = EnvSetup(
             envs if is_function(envs) else type(envs),
             max_episode_steps=max_episode_steps,
@@ -225,7 +227,7 @@ class World:
         skip_keys: Sequence[str] = (),
         on_error: str = "raise",
         frames: Frames = "lossless",
-        keep: Keep = None,
+        keep: "Keep" = None,
     ) -> Path:
         """Record episodes to ``<cache_dir>/<dataset_name>.h5``; episode i uses ``seed + i``.
 
@@ -239,6 +241,8 @@ class World:
         and returns True to save it. ``episodes`` then counts the kept ones. It is a ``UsageError``
         if the env never tells of success, or 1,000 episodes in a row are rejected.
         """
+        from stable_world.jobs.record.recording import record_dataset  # Loads the writer.
+
         path = dataset_path(dataset_name, cache_dir)
         asked = path, episodes, seed, options, mode, skip_keys, on_error, frames, keep
         return record_dataset(self.engine, self._policy_for_job(), *asked)

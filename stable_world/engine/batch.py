@@ -16,7 +16,7 @@ from stable_world.core.episode import EpisodeSpec, Row
 from stable_world.core.seeding import preserved_global_generators
 from stable_world.engine.envs.slot import Slot, idle_the_rest
 from stable_world.engine.failures import Failure, OnError, failure_of
-from stable_world.engine.sink import Sink, SinkFactory, as_bytes, room_to_wait
+from stable_world.engine.sink import Sink, SinkFactory, Stretch, as_bytes, room_to_wait
 from stable_world.engine.time_spent import TimeSpent
 
 HEARTBEAT_SECONDS = 0.2
@@ -78,15 +78,9 @@ def as_chunks(
     return dict(zip(due, zip(split_actions(space, actions, due, num_envs)), strict=True))
 
 
-@dataclass(slots=True)
-class _Stretch:
-    first: int
-    keys: tuple[str, ...]
+@dataclass
+class _Stretch(Stretch):
     _rows: list[Row]
-
-    @property
-    def rewards(self) -> list[float]:
-        return [row["reward"] for row in self._rows]
 
     def data(self, key: str) -> list[bytes]:
         values: list = [row.get(key) for row in self._rows]
@@ -203,13 +197,14 @@ class LocalBatch(Generic[Result]):
         first = slot.steps + is_latest_waiting - len(waiting)
         try:
             for keys, alike in itertools.groupby(waiting, tuple):
-                sink.skim(_Stretch(first, keys, rows := list(alike)))
+                rows = list(alike)
+                sink.skim(_Stretch(first, keys, [row["reward"] for row in rows], rows))
                 first += len(rows)
             waiting.clear()
             if not is_latest_waiting:
-                slot.live = sink.add(slot) and slot.live
+                slot.live = sink.add(slot.as_step()) and slot.live
             if not slot.live:
-                self.ended[position] = sink.finish(slot)
+                self.ended[position] = sink.finish(slot.as_step())
                 self._release(position)
         except Exception as error:
             error.add_note(f"In {slot.spec}.")

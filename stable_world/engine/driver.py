@@ -2,7 +2,7 @@
 
 import inspect
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -36,9 +36,8 @@ def check_policy(policy: PolicyLike) -> Callable[..., Any]:
 
 def allows_refill(policy: PolicyLike) -> bool:
     """Whether it has ``reset_envs``. One of ours does not vouch for what a subclass overrides."""
-    if not inspect.getattr_static(policy, "reset_envs", None) or not getattr(
-        policy, "refills", True
-    ):
+    has_method = inspect.getattr_static(policy, "reset_envs", None)
+    if not (has_method and getattr(policy, "refills", True)):
         return False
     theirs = [each for each in _holders(policy) if not _is_ours(each)]
     names = {name for each in theirs for name in getattr(each, "__dict__", ())}
@@ -95,10 +94,6 @@ class PolicyDriver:
             self._reseed(seeds[0])
         if reset is not None:
             reset(*([list(seeds)] if _takes_seeds(reset) else []))
-
-    def begin_envs(self, seeds: Mapping[int, int]) -> None:
-        if seeds:
-            self.policy.reset_envs(seeds)
 
     def keep_to_waves(self) -> None:
         self.refills = self.gives_chunks = False

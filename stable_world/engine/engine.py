@@ -13,9 +13,6 @@ from stable_world.engine.failures import Failure, OnError, until_hopeless
 from stable_world.engine.loop import Wave, run_episodes
 from stable_world.engine.sink import SinkFactory
 from stable_world.engine.time_spent import TimeSpent
-from stable_world.engine.workers.process import ProcessWorkers
-from stable_world.engine.workers.runner import Job
-from stable_world.engine.workers.scheduler import Scheduler, WorkerSource
 from stable_world.errors import UsageError, unknown_name, whole_number
 from stable_world.policy.base import PolicyLike
 from stable_world.provenance.records import Provenance
@@ -54,7 +51,10 @@ class Engine:
         if (workers or pool.env_workers) and not worker_timeout > 0:
             raise UsageError(f"worker_timeout must be above 0 seconds, not {worker_timeout}.")
         self._scheduler, self._timeout = None, worker_timeout
-        if workers:
+        if workers:  # Imported only now, as most Worlds have none.
+            from stable_world.engine.workers.process import ProcessWorkers
+            from stable_world.engine.workers.scheduler import Scheduler, WorkerSource
+
             source: WorkerSource = ProcessWorkers(self.workers, worker_timeout, gpus)
             if backend == "ray":
                 from stable_world.engine.workers.ray import RayWorkers
@@ -112,6 +112,8 @@ class Engine:
                 driver = PolicyDriver(policy, self.pool)
                 results = run_episodes(driver, waves, assignment, self.time_spent)
             else:
+                from stable_world.engine.workers.runner import Job
+
                 job = Job.pack(self.pool, policy, assignment, self._timeout)
                 results = self._scheduler.run(job, waves, self.time_spent)
             with contextlib.closing(results):

@@ -157,8 +157,9 @@ class _Loop(Generic[Result]):
             driver.begin(self._wave_seeds)
             self._wave_seeds = []
         if self._env_seeds:
-            joining = [position for position in due if position in self._env_seeds]
-            driver.begin_envs({position: self._env_seeds.pop(position) for position in joining})
+            joining = {each: self._env_seeds.pop(each) for each in due if each in self._env_seeds}
+            if joining:
+                driver.policy.reset_envs(joining)
         is_chunked, stacking = driver.gives_chunks and batch.refills, perf_counter()
         infos = driver.infos(due if is_chunked else None)
         began = perf_counter()

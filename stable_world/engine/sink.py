@@ -1,7 +1,9 @@
 """How a job watches episodes: what it sees of each step, and what it gives back."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,65 +17,44 @@ _MOST_BYTES = 2**25
 _NUMPY = np.ndarray, np.generic
 
 
-class Step(Protocol):
-    """An episode at its latest step. It is read-only, and holds only during the call."""
+class Step(NamedTuple):
+    """An episode at its latest step. Its functions hold only while the sink is being called."""
 
-    @property
-    def row(self) -> Row: ...
-
-    @property
-    def recent_rows(self) -> Sequence[Row]:
-        """The rows that the policy's history spans, oldest first."""
-
-    @property
-    def observation(self) -> Any: ...
-
-    @property
-    def steps(self) -> int:
-        """How many actions have been taken."""
-
-    @property
-    def live(self) -> bool:
-        """False at the last step."""
-
-    @property
-    def cut_off(self) -> bool:
-        """Whether the World's step limit ended the episode before the env's own would have."""
-
-    @property
-    def stopped(self) -> bool:
-        """Whether ``spec.max_steps`` ended an episode that would have gone on."""
-
-    @property
-    def policy_seconds(self) -> float:
-        """The episode's share of the time that the policy has taken."""
-
-    @property
-    def restoration(self) -> Restoration | None: ...
-
-    @property
-    def film_shape(self) -> Shape | None: ...
-
-    def frames(self) -> dict[str, np.ndarray]:
-        """The views and the goal image, for films."""
+    #: A copy, so that no sink changes what the policy sees.
+    row: Row
+    #: How many actions have been taken.
+    steps: int
+    #: False at the last step.
+    live: bool
+    #: Whether the World's step limit ended the episode before the env's own would have.
+    cut_off: bool
+    #: Whether ``spec.max_steps`` ended an episode that would have gone on.
+    stopped: bool
+    #: The episode's share of the time that the policy has taken.
+    policy_seconds: float
+    restoration: Restoration | None
+    film_shape: Shape | None
+    observation: Callable[[], object]
+    #: The rows that the policy's history spans, oldest first.
+    recent_rows: Callable[[], list[Row]]
+    #: The views and the goal image, for films.
+    frames: Callable[[], dict[str, np.ndarray]]
 
 
-class Stretch(Protocol):
+@dataclass
+class Stretch(ABC):
     """Steps in a row, all with the same keys, that are neither an episode's first nor its last."""
 
-    @property
-    def first(self) -> int:
-        """How many actions had been taken at the first of them."""
+    #: How many actions had been taken at the first of them.
+    first: int
+    keys: tuple[str, ...]
+    rewards: list[float]
 
-    @property
-    def keys(self) -> tuple[str, ...]: ...
-
-    @property
-    def rewards(self) -> list[float]: ...
-
+    @abstractmethod
     def data(self, key: str) -> list[bytes]:
         """The key's value at each of the steps, as ``as_bytes`` gives it."""
 
+    @abstractmethod
     def rows(self, numbers: Iterable[int]) -> Iterable[Row]:
         """The rows of these steps, which count from 0."""
 

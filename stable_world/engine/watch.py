@@ -12,9 +12,8 @@ from stable_world.core.episode import EpisodeSpec, is_action, is_view
 from stable_world.core.seeding import preserved_global_generators
 from stable_world.engine.driver import holds_unseeded_generator
 from stable_world.engine.engine import Engine
-from stable_world.engine.envs.pool import EnvPool
+from stable_world.engine.envs.pool import MEANINGS, EnvPool
 from stable_world.engine.sink import Step, Stretch, as_bytes
-from stable_world.engine.vector.promise import MEANINGS
 from stable_world.policy.base import PolicyLike
 from stable_world.provenance.settings import encode
 
@@ -91,7 +90,7 @@ def actions_of(stretch: Stretch, keys: Iterable[str]) -> list[bytes]:
 def state_digest(step: Step) -> str:
     """Tells whether two envs are in the same state, whatever the scene looks like."""
     row = step.row
-    state = as_bytes(row["state"]) if "state" in row else repr(encode(step.observation)).encode()
+    state = as_bytes(row["state"]) if "state" in row else repr(encode(step.observation())).encode()
     goal = as_bytes(row["goal_state"]) if "goal_state" in row else b""
     return Digest(state + goal).short()
 
@@ -137,11 +136,11 @@ def ignores_seed(
         return False
     if pool.seed_promise:
         return pool.seed_promise == "none"
-    step = pool.slots[0]
+    slot = pool.slots[0]
     with preserved_global_generators():
         for index in (list(episodes)[::-1] * _PROBES)[:_PROBES]:
-            step.reset(spec(index))
-            if state_digest(step) != episodes[index].start:
+            slot.reset(spec(index))
+            if state_digest(slot.as_step()) != episodes[index].start:
                 return True
     return False
 

@@ -14,6 +14,7 @@ from stable_world.core.episode import EpisodeSpec
 from stable_world.core.seeding import preserved_global_generators
 from stable_world.engine.envs.keywords import env_arguments, env_comes_first
 from stable_world.engine.envs.setup import EnvSetup, Wrapper
+from stable_world.engine.envs.slot import lone_slot
 from stable_world.engine.envs.wrappers import variation_space_of
 from stable_world.engine.seeds_and_options import Options, checked_options
 from stable_world.errors import MissingDependencyError, name_list, whole_number
@@ -56,7 +57,7 @@ def check_env(
 
 def _findings(trials: Trials, specs: list[EpisodeSpec]) -> Iterator[Finding]:
     blind = replace(trials, setup=replace(trials.setup, image_shape=None))
-    with blind.fresh() as slot:
+    with lone_slot(blind.setup) as slot:
         renders = "rgb_array" in slot.env.metadata.get("render_modes", ["rgb_array"])
         varies, has_expert = bool(variation_space_of(slot.env)), repeatability.has_expert(slot)
     if varies:
@@ -107,13 +108,13 @@ def _in_order(checks: dict[str, Callable[[], list[Finding]]]) -> Iterator[Findin
 
 
 def _on_a_new_env(trials: Trials, spec: EpisodeSpec) -> Trace:
-    with trials.fresh() as slot:
+    with lone_slot(trials.setup) as slot:
         return trials.record(slot, spec)
 
 
 def _why_no_frames(trials: Trials, spec: EpisodeSpec) -> Finding | None:
     try:
-        with trials.fresh() as slot:
+        with lone_slot(trials.setup) as slot:
             slot.reset(spec)
     except (MissingDependencyError, gym.error.DependencyNotInstalled) as error:
         return Finding("frames", "warning", f"Not checked: {error}")

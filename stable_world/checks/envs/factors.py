@@ -10,7 +10,7 @@ from stable_world.checks.envs.repeatability import has_expert
 from stable_world.checks.envs.trials import Trace, Trials, how_they_differ
 from stable_world.checks.findings import Finding
 from stable_world.core.episode import EpisodeSpec, Row, is_action, is_skipped
-from stable_world.engine.envs.slot import Slot
+from stable_world.engine.envs.slot import Slot, lone_slot
 from stable_world.engine.envs.wrappers import variation_space_of
 from stable_world.spaces import factors
 
@@ -22,7 +22,7 @@ _TRIES = 8
 
 def check_factors(trials: Trials, spec: EpisodeSpec) -> list[Finding]:
     """``spec`` is an episode that samples every factor."""
-    with trials.fresh() as slot:
+    with lone_slot(trials.setup) as slot:
         return _FactorCheck(trials, slot, spec).findings()
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from stable_world.checks.envs.trials import Difference, Trace, Trials, every_step, no_step
+from stable_world.checks.envs.trials import Difference, Trace, Trials, no_step
 from stable_world.checks.findings import Finding
 from stable_world.core.episode import EpisodeSpec, Row, is_action, is_view
-from stable_world.engine.envs.slot import Slot
+from stable_world.engine.envs.slot import Slot, lone_slot
 
 #: Plays the traces again under some disturbance, and yields how each came out.
 Experiment = Callable[[Trials, Sequence[Trace]], Iterator[Difference | None]]
@@ -25,7 +25,7 @@ class Promise:
         if found is None:
             return Finding(self.name, "passed", self.kept)
         if is_view(found.key) and found.step > 2:  # An earlier frame may have been passed over.
-            closer = replace(trials, drawn=every_step)
+            closer = replace(trials, drawn=lambda step: True)
             found = self._first(closer, [_again(closer, trace) for trace in traces]) or found
         message = f"{self.broken}: {found}. {self.mend}"
         return Finding(self.name, "failed", message, found.key, found.step)
@@ -36,7 +36,7 @@ class Promise:
 
 
 def _again(trials: Trials, trace: Trace) -> Trace:
-    with trials.fresh() as slot:
+    with lone_slot(trials.setup) as slot:
         return replace(trace, rows=list(trials.play(slot, trace.spec, trace.actions)))
 
 
@@ -46,12 +46,12 @@ def _other(spec: EpisodeSpec) -> EpisodeSpec:
 
 def _on_new_envs(trials: Trials, traces: Sequence[Trace]) -> Iterator[Difference | None]:
     for trace in traces:
-        with trials.fresh() as slot:
+        with lone_slot(trials.setup) as slot:
             yield trials.repeat(slot, trace)
 
 
 def _on_a_used_env(trials: Trials, traces: Sequence[Trace]) -> Iterator[Difference | None]:
-    with trials.fresh() as slot:
+    with lone_slot(trials.setup) as slot:
         # First what is likeliest to leave a mark: every factor sampled, and a success.
         trials.record(slot, _other(traces[-1].spec), expert=has_expert(slot))
         for trace in traces:
@@ -62,7 +62,7 @@ def _on_a_used_env(trials: Trials, traces: Sequence[Trace]) -> Iterator[Differen
 
 def _beside_another(trials: Trials, traces: Sequence[Trace]) -> Iterator[Difference | None]:
     trace = traces[-1]
-    with trials.fresh() as slot, trials.fresh() as neighbour:
+    with lone_slot(trials.setup) as slot, lone_slot(trials.setup) as neighbour:
         its_rows = trials.play(neighbour, _other(trace.spec), trace.actions[::-1])
 
         def in_turn() -> Iterator[Row]:
@@ -75,13 +75,13 @@ def _beside_another(trials: Trials, traces: Sequence[Trace]) -> Iterator[Differe
 
 def _without_frames(trials: Trials, traces: Sequence[Trace]) -> Iterator[Difference | None]:
     for trace in traces:
-        with trials.fresh() as slot:
+        with lone_slot(trials.setup) as slot:
             rows = replace(trials, drawn=no_step).play(slot, trace.spec, trace.actions)
             yield trials.difference(trace, rows, lambda key: is_view(key) or is_action(key))
 
 
 def _without_the_expert(trials: Trials, traces: Sequence[Trace]) -> Iterator[Difference | None]:
-    with trials.fresh() as slot:
+    with lone_slot(trials.setup) as slot:
         asked = trials.record(slot, traces[0].spec, expert=True)
     yield from _on_new_envs(trials, [asked])
 
@@ -130,7 +130,7 @@ PURE_EXPERT = Promise(
 
 def check_seeds_matter(trials: Trials, traces: Sequence[Trace]) -> Finding:
     name, count = "other seeds", 10
-    with trials.fresh() as slot:
+    with lone_slot(trials.setup) as slot:
         for trace in traces:
             for seed in range(trace.spec.seed + 1, trace.spec.seed + count):
                 rows = trials.play(slot, replace(trace.spec, seed=seed), trace.actions)

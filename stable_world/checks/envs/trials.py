@@ -1,6 +1,5 @@
 """Plays episodes on throwaway envs, and finds the first place at which two of them part."""
 
-import contextlib
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +11,7 @@ import numpy as np
 from stable_world.core.episode import EpisodeSpec, Row, is_action, is_skipped
 from stable_world.core.seeding import derive_seed, seed_global_generators
 from stable_world.engine.envs.setup import EnvSetup
-from stable_world.engine.envs.slot import Slot, lone_slot
+from stable_world.engine.envs.slot import Slot
 
 #: Says which steps are rendered. The first always is.
 Drawn = Callable[[int], bool]
@@ -21,10 +20,6 @@ Drawn = Callable[[int], bool]
 def some_steps(step: int) -> bool:
     """Steps 1, 2, 4, 8 and so on: a frame can cost a thousand times as much as a step."""
     return step & (step - 1) == 0
-
-
-def every_step(step: int) -> bool:
-    return True
 
 
 def no_step(step: int) -> bool:
@@ -59,9 +54,6 @@ class Trials:
     #: Counts the episodes played, so that each finds the global generators in another state.
     _played: Iterator[int] = field(default_factory=itertools.count)
 
-    def fresh(self) -> contextlib.AbstractContextManager[Slot]:
-        return lone_slot(self.setup)
-
     def record(self, slot: Slot, spec: EpisodeSpec, *, expert: bool = False) -> Trace:
         """Play an episode with random actions, or with those of the env's expert."""
         space = copy.deepcopy(slot.env.action_space)
@@ -79,10 +71,7 @@ class Trials:
     def play(self, slot: Slot, spec: EpisodeSpec, actions: Iterable[Any]) -> Iterator[Row]:
         """Each row of an episode, until it or the actions end. It steps only when asked."""
         seed_global_generators(next(self._played))
-        for row in slot.replay(spec, map(copy.deepcopy, actions), self.drawn):
-            yield row
-            if row["terminated"] or row["truncated"]:
-                return
+        yield from slot.play(spec, actions, self.drawn)
 
     def repeat(self, slot: Slot, trace: Trace) -> Difference | None:
         """Play a trace's seed, options and actions again."""

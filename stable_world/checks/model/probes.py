@@ -46,7 +46,7 @@ class _Collector(Sink[list[Probe]]):
 
     def add(self, step: Step) -> bool:
         if step.steps in self._frames or not step.live:
-            self._probes.append(Probe(self._seed, step.steps, step.recent_rows))
+            self._probes.append(Probe(self._seed, step.steps, step.recent_rows()))
         return step.steps < max(self._frames)
 
     def finish(self, step: Step) -> list[Probe]:

@@ -6,15 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from multiprocessing import connection
 from time import perf_counter
-from typing import Any, Generic, Protocol
-
-from gymnasium import Space
+from typing import TYPE_CHECKING, Any, Generic
 
 from stable_world.core.actions import Chunk
 from stable_world.core.episode import EpisodeSpec
 from stable_world.engine.batch import HEARTBEAT_SECONDS, Assignment, Result, as_chunks
 from stable_world.engine.env_processes.messages import NOWHERE, EnvState, Request, pickled
-from stable_world.engine.env_processes.process import EnvProcess
 from stable_world.engine.envs.borrowed import Shared
 from stable_world.engine.envs.history import History
 from stable_world.engine.envs.setup import EnvSetup
@@ -23,6 +20,9 @@ from stable_world.engine.failures import ADVICE, Failure
 from stable_world.engine.time_spent import TimeSpent
 from stable_world.engine.workers.child import MAX_ATTEMPTS
 from stable_world.errors import UsageError, WorkerError, warn
+
+if TYPE_CHECKING:
+    from stable_world.engine.env_processes.pool import ProcessPool
 
 #: An env that is resetting is left out of the policy's calls for about this many steps.
 _STEPS_TO_RESET = 3
@@ -52,17 +52,6 @@ class Shadow(Place):
         if state.window:
             self.history.restart(state.window)
             self.stacked = state.stacked
-
-
-class Host(Protocol):
-    """The pool. Env ``p`` is number ``p // env_workers`` in process ``p % env_workers``."""
-
-    single_action_space: Space
-    env_workers: int
-    shadows: list[Shadow]
-    processes: dict[int, EnvProcess]
-
-    def process(self, number: int) -> EnvProcess: ...
 
 
 class _Joining:
@@ -96,7 +85,7 @@ class _Joining:
 class ProcessBatch(Generic[Result]):
     refills = True
 
-    def __init__(self, host: Host, assignment: Assignment[Result]) -> None:
+    def __init__(self, host: "ProcessPool", assignment: Assignment[Result]) -> None:
         self._host, self._shadows, self._count = host, host.shadows, host.env_workers
         self._on_error = assignment.on_error
         self._assignment = pickled(assignment, "The success rule or a metric")

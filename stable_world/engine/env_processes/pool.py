@@ -15,27 +15,18 @@ from stable_world.engine.workers.child import thread_limits
 from stable_world.errors import UsageError, whole_number
 
 
-def make_pool(
-    setup: EnvSetup, num_envs: int, env_workers: int, timeout: float, seed: int = 0
-) -> EnvPool:
-    if whole_number("env_workers", env_workers, 0):
-        return ProcessPool(setup, num_envs, int(env_workers), timeout, seed)
-    return EnvPool(setup, num_envs, seed)
-
-
 class ProcessPool(EnvPool):
     """Processes start when they are first needed, and stay until ``close``.
 
+    Env ``p`` is number ``p // env_workers`` in process ``p % env_workers``.
     This process makes one env, and the others only if it is asked to step them itself.
     """
 
     def __init__(
         self, setup: EnvSetup, num_envs: int, env_workers: int, timeout: float, seed: int
     ) -> None:
-        self.env_workers, self._timeout = (
-            min(env_workers, whole_number("num_envs", num_envs)),
-            timeout,
-        )
+        self.env_workers = min(env_workers, whole_number("num_envs", num_envs))
+        self._timeout = timeout
         self.processes: dict[int, EnvProcess] = {}
         #: Empty while the envs step in this process.
         self.shadows: list[Shadow] = []
@@ -69,10 +60,8 @@ class ProcessPool(EnvPool):
     def process(self, number: int) -> EnvProcess:
         if number not in self.processes:
             count = len(range(number, self.num_envs, self.env_workers))
-            setup, limits = (
-                pickled(self.setup.resolved(), "The env"),
-                thread_limits(self.env_workers),
-            )
+            setup = pickled(self.setup.resolved(), "The env")
+            limits = thread_limits(self.env_workers)
             self.processes[number] = EnvProcess(setup, count, limits, self._timeout)
         return self.processes[number]
 

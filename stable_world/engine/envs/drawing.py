@@ -3,8 +3,6 @@
 import copy
 from dataclasses import replace
 
-from gymnasium.utils.env_checker import data_equivalence
-
 from stable_world.core.episode import EpisodeSpec, Row, is_view
 from stable_world.core.seeding import (
     derive_seed,
@@ -28,21 +26,16 @@ def drawing_is_harmless(slot: Slot, spec: EpisodeSpec) -> bool:
 
     def play(first_drawn: int) -> tuple[list[Row], object]:
         seed_global_generators(0)
-        rows: list[Row] = []
-        start = replace(spec, start=None)
-        for row in slot.replay(start, copy.deepcopy(actions), lambda step: step >= first_drawn):
-            rows.append(row)
-            if row["terminated"] or row["truncated"]:
-                break
+        rows = list(slot.play(replace(spec, start=None), actions, lambda n: n >= first_drawn))
         return rows, (bare.np_random.bit_generator.state, glimpse_global_generators())
 
     with preserved_global_generators():
         drawn, generators = play(0)
         undrawn, generators_undrawn = play(len(drawn) - 1)
-    if data_equivalence(_views(drawn[0]), _views(drawn[-1]), exact=True):
+    if _same(_views(drawn[0]), _views(drawn[-1])):
         return False  # Frames that never change get a warning, for which they must be seen.
     drawn, undrawn = ([*map(_unseen, rows[1:-1]), rows[-1]] for rows in (drawn, undrawn))
-    return generators == generators_undrawn and data_equivalence(drawn, undrawn, exact=True)
+    return generators == generators_undrawn and _same(drawn, undrawn)
 
 
 def lacks_frames(slot: Slot) -> bool:
@@ -57,9 +50,15 @@ def draw_again(slot: Slot, spare: Slot) -> None:
         spare.begin(slot.spec)
         for left, action in enumerate(actions, 1 - len(actions)):
             spare.step(action, render=-left < slot.history.span)
-    if data_equivalence(_views(spare.row), _views(slot.row), exact=True):  # Or it went otherwise.
+    if _same(_views(spare.row), _views(slot.row)):  # Or it went otherwise.
         for row, again in zip(slot.history.rows, spare.history.rows, strict=True):
             row.update(_views(again))
+
+
+def _same(one: object, other: object) -> bool:
+    from gymnasium.utils.env_checker import data_equivalence  # Slow to import.
+
+    return data_equivalence(one, other, exact=True)
 
 
 def _views(row: Row) -> Row:

@@ -16,6 +16,7 @@ from stable_world.engine.envs.history import History, HistoryWrapper
 from stable_world.engine.envs.limits import Limits
 from stable_world.engine.envs.setup import EnvSetup
 from stable_world.engine.envs.wrappers import GoalWrapper, InfoWrapper, PixelsWrapper, as_reward
+from stable_world.engine.sink import Step
 from stable_world.errors import warn
 from stable_world.media import images
 
@@ -50,8 +51,6 @@ def idle_the_rest(places: Sequence[Place]) -> None:
 
 
 class Slot(Place):
-    """Sinks see it as a ``Step``."""
-
     def __init__(self, setup: EnvSetup) -> None:
         super().__init__(setup)
         self.setup, self.film_shape = setup, setup.film_shape
@@ -86,9 +85,10 @@ class Slot(Place):
         self._pinned: Row = {}
         self._pinned_frames: dict[str, np.ndarray] = {}
 
-    @property
-    def recent_rows(self) -> list[Row]:
-        return list(self.history.rows)
+    def as_step(self) -> Step:
+        course = self.steps, self.live, self.cut_off, self.stopped, self.policy_seconds
+        sights = lambda: self.observation, lambda: list(self.history.rows), self.frames
+        return Step(self.row.copy(), *course, self.restoration, self.film_shape, *sights)
 
     def warn_of_surprises(self) -> None:
         """Say where the env will not be run as the World's arguments suggest."""
@@ -235,6 +235,15 @@ class Slot(Place):
         except Exception as error:
             error.add_note(f"In {f'step {number}' if number else 'reset'} of seed {spec.seed}.")
             raise
+
+    def play(
+        self, spec: EpisodeSpec, actions: Iterable[Any], drawn: Callable[[int], bool]
+    ) -> Iterator[Row]:
+        """As ``replay``, but it stops at the episode's end, and leaves the actions as they are."""
+        for row in self.replay(spec, map(copy.deepcopy, actions), drawn):
+            yield row
+            if row["terminated"] or row["truncated"]:
+                return
 
     @contextlib.contextmanager
     def drawing_every_step(self) -> Iterator[None]:

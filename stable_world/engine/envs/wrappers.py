@@ -261,11 +261,7 @@ class GoalWrapper(_RowWrapper[ObsType, ActType]):
     """Keeps the last goal given in force, and resizes it if it is an image."""
 
     def __init__(
-        self,
-        env: gym.Env,
-        shape: images.Shape | None,
-        transform: Transform | None,
-        keep: bool,
+        self, env: gym.Env, shape: images.Shape | None, transform: Transform | None, keep: bool
     ) -> None:
         super().__init__(env)
         self._shape, self._transform, self._keep = shape, transform, keep

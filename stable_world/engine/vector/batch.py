@@ -10,7 +10,7 @@ import numpy as np
 from stable_world.core.episode import EpisodeSpec, Row
 from stable_world.engine.batch import Assignment, Result
 from stable_world.engine.failures import Failure, failure_of
-from stable_world.engine.sink import Sink, as_bytes, room_to_wait
+from stable_world.engine.sink import Sink, Step, Stretch, as_bytes, room_to_wait
 from stable_world.engine.time_spent import TimeSpent
 from stable_world.engine.vector.rows import Rows
 from stable_world.policy.observations import observation_of
@@ -22,29 +22,22 @@ if TYPE_CHECKING:
 _MOST_STEPS = 1024
 
 
-class _Step:
-    restoration = None
-
-    def __init__(self, pool: "VectorPool", env: int, rows: Rows, policy_seconds: float) -> None:
-        self._pool, self._env, self.policy_seconds = pool, env, policy_seconds
-        row = self.row = rows.row(env)
-        self.steps, self.live = row["step_idx"], not (row["terminated"] or row["truncated"])
-        self.cut_off = not self.live and bool(pool.cut_off[env])
-        self.stopped = not self.live and bool(pool.stopped[env])
-        self.film_shape = pool.setup.film_shape
-
-    @property
-    def recent_rows(self) -> list[Row]:
-        return [rows.row(self._env) for rows in self._pool.history]
-
-    @property
-    def observation(self) -> Any:
-        return observation_of(self._pool.single_observation_space, self.row, lambda value: value)
-
-    def frames(self) -> dict[str, np.ndarray]:
-        if shape := self._pool.setup.video_shape:
-            return {"pixels": self._pool.frame(self._env, shape)}
-        return {"pixels": self.row["pixels"]}
+def _step(pool: "VectorPool", env: int, rows: Rows, policy_seconds: float) -> Step:
+    row, shape = rows.row(env), pool.setup.video_shape
+    live = not (row["terminated"] or row["truncated"])
+    return Step(
+        row,
+        steps=row["step_idx"],
+        live=live,
+        cut_off=not live and bool(pool.cut_off[env]),
+        stopped=not live and bool(pool.stopped[env]),
+        policy_seconds=policy_seconds,
+        restoration=None,
+        film_shape=pool.setup.film_shape,
+        observation=lambda: observation_of(pool.single_observation_space, row, lambda each: each),
+        recent_rows=lambda: [each.row(env) for each in pool.history],
+        frames=lambda: {"pixels": pool.frame(env, shape) if shape else row["pixels"]},
+    )
 
 
 class _Columns(dict[str, np.ndarray]):
@@ -58,23 +51,16 @@ class _Columns(dict[str, np.ndarray]):
         return self[key]
 
 
-@dataclass(slots=True)
-class _Stretch:
-    first: int
-    keys: tuple[str, ...]
+@dataclass
+class _Stretch(Stretch):
     _columns: _Columns
     _env: int
-    _length: int
-
-    @property
-    def rewards(self) -> list[float]:
-        return self._columns["reward"][self._env, : self._length].tolist()
 
     def data(self, key: str) -> list[bytes]:
-        values = self._columns[key][self._env, : self._length]
+        values = self._columns[key][self._env, : len(self.rewards)]
         if values.dtype.hasobject or not values.size:
             return list(map(as_bytes, values))
-        return np.frombuffer(values, f"V{values.nbytes // self._length}").tolist()
+        return np.frombuffer(values, f"V{values[:1].nbytes}").tolist()
 
     def rows(self, numbers: Iterable[int]) -> Iterable[Row]:
         return (self._columns.steps[number].row(self._env) for number in numbers)
@@ -86,11 +72,7 @@ class VectorBatch(Generic[Result]):
     refills = False
 
     def __init__(self, pool: "VectorPool", assignment: Assignment[Result]) -> None:
-        self._pool, self._make_sink, self._on_error = (
-            pool,
-            assignment.make_sink,
-            assignment.on_error,
-        )
+        self._pool, self._assignment = pool, assignment
         self.ended: dict[int, Result | Failure] = {}
         self.lost: list[int] = []
         self.time = TimeSpent()
@@ -110,7 +92,7 @@ class VectorBatch(Generic[Result]):
             return
         self._book(began)
         for env, spec in specs.items():
-            self._sinks[env] = self._make_sink(spec)
+            self._sinks[env] = self._assignment.make_sink(spec)
         rows = self._pool.latest
         self._room = room_to_wait(rows.values, 1, _MOST_STEPS, self._sinks.values())
         self._waiting, self._shares = [rows], [0.0]
@@ -164,9 +146,9 @@ class VectorBatch(Generic[Result]):
         for env, sink in list(self._sinks.items()):
             try:
                 if last := lasts[env]:
-                    keys = waiting[0].keys_of(env)
-                    sink.skim(_Stretch(first, keys, columns, env, last))
-                step = _Step(self._pool, env, waiting[last], shares[last])
+                    rewards = columns["reward"][env, :last].tolist()
+                    sink.skim(_Stretch(first, waiting[0].keys_of(env), rewards, columns, env))
+                step = _step(self._pool, env, waiting[last], shares[last])
                 if sink.add(step) and step.live:
                     continue
                 self.ended[env] = sink.finish(step)
@@ -180,5 +162,6 @@ class VectorBatch(Generic[Result]):
 
     def _fail(self, envs: Iterable[int], error: Exception) -> None:
         self._pool.live = self._pool.live[:0]
-        self.ended |= {env: failure_of(self._specs[env], error, self._on_error) for env in envs}
+        for env in envs:
+            self.ended[env] = failure_of(self._specs[env], error, self._assignment.on_error)
         self.close()

@@ -39,7 +39,7 @@ class VectorPool(EnvPool):
         simulator = Simulator(source, autoreset, renders=setup.image_shape is not None)
         self.simulator, self.setup, self.num_envs = simulator, setup, int(simulator.num_envs)
         self.seed_promise = settle_seeding(simulator)
-        self.own_limit = None
+        self.own_limit, self._slots = None, []
         self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
         spaces = copy.deepcopy((simulator.observation_space, simulator.action_space))
         self._set_spaces(*spaces, None, 0)
@@ -101,9 +101,6 @@ class VectorPool(EnvPool):
     def may_skip_frames(self, spec: EpisodeSpec) -> bool:
         return False
 
-    def draw_earlier_frames(self) -> None:
-        pass
-
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Infos]:
         if seed is None:
             seed = int(self._unseeded_resets.integers(2**30))
@@ -119,7 +116,8 @@ class VectorPool(EnvPool):
         seeds, options = [spec.seed for spec in wave], wave[0].options
         if any(s.options is not options and encode(s.options) != encode(options) for s in wave):
             raise UsageError("A vector simulator takes one dict of options for all its envs.")
-        if not self._takes_any_seeds() and seeds != list(range(seeds[0], seeds[0] + len(seeds))):
+        takes_any = self.simulator.seed_form in ("list", "array") or self.simulator.is_envpool
+        if not takes_any and seeds != list(range(seeds[0], seeds[0] + len(seeds))):
             raise UsageError(
                 "This simulator takes one seed for all its envs: give no list of seeds."
             )
@@ -181,9 +179,6 @@ class VectorPool(EnvPool):
 
     def close_extras(self, **_: object) -> None:
         self.simulator.close()
-
-    def _takes_any_seeds(self) -> bool:
-        return self.simulator.seed_form in ("list", "array") or self.simulator.is_envpool
 
     def _completed(self, rows: Rows, envs: np.ndarray | slice) -> Rows:
         rows.values["step_idx"] = np.array(self._steps).repeat(rows.count)

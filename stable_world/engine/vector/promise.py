@@ -14,18 +14,6 @@ from stable_world.core.values import batch_of
 from stable_world.engine.envs.pool import SeedPromise
 from stable_world.engine.vector.simulator import SeedForm, Simulator
 
-MEANINGS: dict[SeedPromise, str] = {
-    "episode": "Each episode of this simulator depends on its own seed alone.",
-    "batch": (
-        "This simulator takes one seed for all its envs. The same call with the same num_envs "
-        "gives the same episodes, but no single env replays one from its seed."
-    ),
-    "none": (
-        "This simulator does not repeat itself for the same seed. So its episodes cannot be "
-        "repeated or paired, and a resumed job may run some twice. If it is seeded when it is "
-        "made, give from_vector_env a function that takes seed and makes it."
-    ),
-}
 _STEPS = 8
 _SEED = 1000
 

@@ -5,7 +5,7 @@ import gc
 import io
 import pickle
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic
 
@@ -13,10 +13,10 @@ import cloudpickle
 
 from stable_world.engine.batch import HEARTBEAT_SECONDS, Assignment, Result
 from stable_world.engine.driver import PolicyDriver, allows_refill, minds_neighbours
-from stable_world.engine.env_processes.pool import make_pool
+from stable_world.engine.env_processes import make_pool
 from stable_world.engine.envs.pool import EnvPool
 from stable_world.engine.failures import Failure, OnError
-from stable_world.engine.loop import Wave, run_episodes
+from stable_world.engine.loop import run_episodes
 from stable_world.engine.time_spent import TimeSpent
 from stable_world.engine.workers import devices
 from stable_world.engine.workers.child import for_the_parent
@@ -133,10 +133,6 @@ class Runner:
 
         policy, self._assignment = Unpickler(io.BytesIO(job.policy_and_assignment)).load()
         self._driver = PolicyDriver(policy, self._pool)
-
-
-def pack_waves(waves: Sequence[Wave]) -> bytes:
-    return cloudpickle.dumps(waves)
 
 
 def _live_parts(pool: EnvPool) -> list[object]:

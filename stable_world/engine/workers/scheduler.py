@@ -9,19 +9,14 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent import futures
 from typing import Protocol
 
+import cloudpickle
+
 from stable_world.engine.batch import HEARTBEAT_SECONDS, Result
 from stable_world.engine.failures import ADVICE, Failure
 from stable_world.engine.loop import Wave
 from stable_world.engine.time_spent import TimeSpent
 from stable_world.engine.workers.child import MAX_ATTEMPTS
-from stable_world.engine.workers.runner import (
-    Alive,
-    Finished,
-    Job,
-    Message,
-    Raised,
-    pack_waves,
-)
+from stable_world.engine.workers.runner import Alive, Finished, Job, Message, Raised
 from stable_world.errors import WorkerError, warn
 
 # Long enough to hide a round trip, short enough that results keep coming.
@@ -167,7 +162,7 @@ class Scheduler:
         seat, worker = self._take_seat()
         new_job, seat.job = None if seat.job is job else job, job
         try:
-            for message in worker.work(new_job, pack_waves(waves)):
+            for message in worker.work(new_job, cloudpickle.dumps(waves)):
                 if isinstance(message, TimeSpent):
                     self._times.append(message)
                 elif not isinstance(message, Alive):
@@ -222,9 +217,8 @@ class Scheduler:
     ) -> list[Finished[Result] | Raised]:
         """End the run on the first wave; or, to go on, find its culprit by running each alone."""
         if job.on_error != "continue" or self._stopping:
-            return [
-                Raised(WorkerError(verdict + (f" {ADVICE}" if job.on_error == "raise" else "")))
-            ]
+            advice = f" {ADVICE}" if job.on_error == "raise" else ""
+            return [Raised(WorkerError(verdict + advice))]
         wave = waves.popleft()
         if len(wave) > 1:
             waves.extendleft([spec] for spec in reversed(wave))

@@ -33,6 +33,7 @@ from stable_world.engine.seeds_and_options import (
     options_for,
     seed_of,
 )
+from stable_world.engine.sink import SinkFactory
 from stable_world.engine.watch import (
     Traits,
     cut_off_warnings,
@@ -45,7 +46,7 @@ from stable_world.errors import DatasetError, name_list, unknown_name, warn
 from stable_world.jobs.record.keeping import Keep, Keeper, keep_settings
 from stable_world.jobs.record.plan import Plan, check_no_repeat, plan_recording, seeds_of, tried
 from stable_world.jobs.record.rerun import check_same_behaviour
-from stable_world.jobs.record.sink import Recorded, Recorders
+from stable_world.jobs.record.sink import Recorded, Recorder
 from stable_world.policy.base import PolicyLike
 from stable_world.provenance.policies import describe_policy
 from stable_world.provenance.records import FailedEpisode, Run
@@ -165,7 +166,7 @@ def _record(
     budget = MEMORY_BUDGET / pool.num_envs
     buffer = partial(EpisodeBuffer, run["skip_keys"], budget, compressor, frames=frames)
     start = run["first_episode"] + tried(run, plan.done)
-    recording = Recorders(buffer, stores_options, range(start, start + _WATCHED))
+    recording = partial(Recorder, buffer, stores_options, range(start, start + _WATCHED))
     began, rows_before = time.monotonic(), writer.columns.rows
     watched: dict[int, Traits] = {}
     cut_off, ended, keeper = 0, 0, Keeper(keep, run, plan.done)
@@ -220,7 +221,7 @@ def _until_enough(
     policy: PolicyLike,
     plan: Plan,
     spec: Callable[[int], EpisodeSpec],
-    recording: Recorders,
+    recording: SinkFactory[Recorded],
     on_error: OnError,
 ) -> Generator[Recorded | None, None, None]:
     """The run's next episodes. One that fails is listed in the run, and a later seed stands in."""

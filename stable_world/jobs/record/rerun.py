@@ -34,7 +34,7 @@ class _Log(Sink[list[Row]]):
 
     def add(self, step: Step) -> bool:
         seen: Row = {}
-        flatten_into(seen, "observation", step.observation)
+        flatten_into(seen, "observation", step.observation())
         keys = {"reward", "goal", *seen, *(key.removeprefix("observation.") for key in seen)}
         row = {
             column_name(key): value

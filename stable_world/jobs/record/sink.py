@@ -22,29 +22,20 @@ class Recorded:
         return self.episode.nbytes
 
 
-@dataclass(frozen=True)
-class Recorders:
-    """Makes the sink of each episode."""
-
-    make_buffer: Callable[[], EpisodeBuffer]
-    stores_options: bool
-    watched: range
-
-    def __call__(self, spec: EpisodeSpec) -> "_Recorder":
-        return _Recorder(self, spec)
-
-
-class _Recorder(Sink[Recorded]):
+class Recorder(Sink[Recorded]):
     skims = True
 
-    def __init__(self, recording: Recorders, spec: EpisodeSpec) -> None:
-        self._buffer, self._spec = recording.make_buffer(), spec
-        self._first = options_entry(spec.options) if recording.stores_options else {}
-        self._watch = Watch() if spec.index in recording.watched else None
+    def __init__(
+        self, new: Callable[[], EpisodeBuffer], has_options: bool, watched: range, spec: EpisodeSpec
+    ) -> None:
+        """With ``has_options``, the episode's own reset options are stored in its first row."""
+        self._buffer, self._spec = new(), spec
+        self._first = options_entry(spec.options) if has_options else {}
+        self._watch = Watch() if spec.index in watched else None
 
     def add(self, step: Step) -> bool:
         self._buffer.add(step.row if step.steps else step.row | self._first)
-        if self._watch and not self._watch.is_done:
+        if self._watch:
             self._watch.add(step)
         return True
 
