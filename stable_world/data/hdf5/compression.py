@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import zstandard
@@ -16,7 +16,6 @@ Receiver = Callable[[bytes], object]
 Encode = Callable[[np.ndarray], bytes]
 #: A level of zstd, or a function that takes its place and gets its frames in order.
 Method = int | Encode
-_Job = tuple[np.ndarray, Method]
 # A smaller batch costs more in switching threads, and a larger one falls out of the CPU's cache.
 _BATCH_BYTES = 2 * 2**20
 _BATCHES_IN_FLIGHT = 2
@@ -86,51 +85,61 @@ class Compressor:
         pass
 
 
+class _Job(NamedTuple):
+    frame: np.ndarray
+    method: Method
+    receive: Receiver
+
+
 class ThreadedCompressor(Compressor):
     """Frames must not change once added. Receivers are called in the thread that adds them."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "stable-world-zstd")
-        self._in_flight: deque[tuple[Future[list[bytes]], list[Receiver]]] = deque()
-        self._frames: list[_Job] = []
-        self._receivers: list[Receiver] = []
+        self._in_flight: deque[tuple[Future[list[bytes]], list[_Job]]] = deque()
+        self._jobs: list[_Job] = []
         self._bytes = 0
+        # Frames that are done with. Were a batch freed at once, malloc would hand its memory back
+        # to the system, and fetching it again takes longer than compressing. So each new frame
+        # frees just its own size.
+        self._spent: list[np.ndarray] = []
 
     def add(self, frame: np.ndarray, receive: Receiver, method: Method) -> None:
-        self._frames.append((frame, method))
-        self._receivers.append(receive)
+        owed = frame.nbytes
+        while owed > 0 and self._spent:
+            owed -= self._spent.pop().nbytes
+        self._jobs.append(_Job(frame, method, receive))
         self._bytes += frame.nbytes
         if self._bytes >= _BATCH_BYTES:
-            frames, receivers = self._take_batch()
-            self._in_flight.append((self._thread.submit(_compress_all, frames), receivers))
+            jobs = self._take_batch()
+            self._in_flight.append((self._thread.submit(_compress_all, jobs), jobs))
             if len(self._in_flight) > _BATCHES_IN_FLIGHT:
                 self._deliver_oldest()
 
     def flush(self) -> None:
-        frames, receivers = self._take_batch()
-        while self._in_flight and any(callable(method) for _, method in frames):
+        jobs = self._take_batch()
+        while self._in_flight and any(callable(job.method) for job in jobs):
             self._deliver_oldest()
-        rest = [_encoded(*job) for job in frames]  # While the other thread finishes.
+        rest = [_encoded(job.frame, job.method) for job in jobs]  # While the other thread finishes.
         while self._in_flight:
             self._deliver_oldest()
-        _deliver(rest, receivers)
+        self._deliver(rest, jobs)
 
     def __exit__(self, *_: object) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def _take_batch(self) -> tuple[list[_Job], list[Receiver]]:
-        batch = self._frames, self._receivers
-        self._frames, self._receivers, self._bytes = [], [], 0
-        return batch
+    def _take_batch(self) -> list[_Job]:
+        jobs, self._jobs, self._bytes = self._jobs, [], 0
+        return jobs
 
     def _deliver_oldest(self) -> None:
-        compressed, receivers = self._in_flight.popleft()
-        _deliver(compressed.result(), receivers)
+        compressed, jobs = self._in_flight.popleft()
+        self._deliver(compressed.result(), jobs)
 
-
-def _deliver(compressed: list[bytes], receivers: list[Receiver]) -> None:
-    for data, receive in zip(compressed, receivers, strict=True):
-        receive(data)
+    def _deliver(self, compressed: list[bytes], jobs: list[_Job]) -> None:
+        for data, job in zip(compressed, jobs, strict=True):
+            job.receive(data)
+            self._spent.append(job.frame)
 
 
 def _encoded(frame: np.ndarray, method: Method) -> bytes:
@@ -141,12 +150,12 @@ def _compress_all(jobs: list[_Job]) -> list[bytes]:
     done: dict[int, bytes] = {}
     # One call waits for Python's lock once, not once a frame. Builds on a shared libzstd lack it.
     if "multi_compress_to_buffer" in zstandard.backend_features:
-        for level in {method for _, method in jobs if isinstance(method, int)}:
-            numbers = [number for number, job in enumerate(jobs) if job[1] == level]
-            whole = [np.ascontiguousarray(jobs[number][0]) for number in numbers]
+        for level in {job.method for job in jobs if isinstance(job.method, int)}:
+            numbers = [number for number, job in enumerate(jobs) if job.method == level]
+            whole = [np.ascontiguousarray(jobs[number].frame) for number in numbers]
             parts = _zstd(level).multi_compress_to_buffer(whole, 0)  # type: ignore[arg-type]
             done |= {number: parts[at].tobytes() for at, number in enumerate(numbers)}
-    return [done.get(number) or _encoded(*job) for number, job in enumerate(jobs)]
+    return [done.get(n) or _encoded(job.frame, job.method) for n, job in enumerate(jobs)]
 
 
 def _zstd(level: int) -> zstandard.ZstdCompressor:
