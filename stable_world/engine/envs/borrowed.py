@@ -137,6 +137,8 @@ class BorrowedGenerators:
         self._bare = env.unwrapped
         #: None until a seeded reset has shown whether the env borrows any.
         self._borrows: bool | None = None
+        #: Another env of the same pool, whose answer to that is taken until this one has its own.
+        self.sibling: BorrowedGenerators | None = None
         #: For each kind of source that the env has used, whether its reset seeds it.
         self._seeds_itself: dict[type, bool] = {}
         #: What the current episode has borrowed, each with its state.
@@ -152,6 +154,8 @@ class BorrowedGenerators:
         for kind in self._seeds_itself:
             if _sharers.get(kind) is self:
                 del _sharers[kind]
+        if self._borrows is None and self.sibling and self.sibling._borrows is False:
+            self._borrows = False
         if self._borrows is False:  # Watching costs a fraction of seeding.
             before = [source.glimpse() for source in sources]
             with new_spaces_seeded(seed):

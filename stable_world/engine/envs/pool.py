@@ -91,6 +91,7 @@ class EnvPool(VectorEnv):
     def slots(self) -> list[Slot]:
         while len(self._slots) < self.num_envs:
             self._slots.append(Slot(self.setup))
+            self._slots[-1].borrowed.sibling = self.sample.borrowed
         return self._slots
 
     @cached_property
