@@ -37,27 +37,61 @@ if TYPE_CHECKING:
 
 
 class World:
-    """``num_envs`` copies of an env that step together under one policy.
+    """Several copies of one env that step together under one policy.
+
+    Use it in a ``with`` block, or call ``close``, to stop its processes and close its envs.
 
     Args:
-        env_name: A Gymnasium id, or a function that makes an env. It gets all other keywords.
-        image_shape: The (height, width) of ``pixels`` and ``goal``. None renders nothing.
-        goal_transform, image_transform: Functions of a PIL image that shape the infos.
+        env_name: A Gymnasium id, ``"module:id"``, or a function that makes an env.
+        num_envs: How many copies there are, up to 65,536. With ``workers``, each has so many.
+        image_shape: The (height, width) in pixels of the infos ``pixels`` and ``goal``. None
+            renders nothing.
+        goal_transform: A function of the goal image, as a PIL image, whose result the infos hold.
+        image_transform: The same for each frame. Videos show the frames as they were before it.
         seed: Seeds the World's own spaces. Episodes take their seed from each call.
-        history_size, frame_skip: Infos hold this many steps, this many apart.
-        max_episode_steps: The step limit; None keeps the env's own.
-        verbose: 0 prints nothing.
-        pre_wrappers, extra_wrappers: Wrap the bare env, and the one whose info is complete.
-        goal_conditioned: False leaves the ``goal`` image out.
-        workers, backend: Record and evaluate in this many processes or Ray actors.
+        history_size: How many steps the infos hold. The first step pads them at an episode's start.
+        frame_skip: How many steps apart those are. No action is repeated.
+        max_episode_steps: The step limit, in place of the one that the id was registered with. None
+            keeps the env's own.
+        verbose: 0 prints no progress bars or notices.
+        extra_wrappers: Functions or classes that wrap each env after the World has added frames and
+            history to its info.
+        goal_conditioned: False leaves the ``goal`` image out of the infos.
+        pre_wrappers: Functions or classes that wrap each env before the World adds anything.
+        workers: Record and evaluate in this many processes, each with its own copy of the policy.
+        backend: ``"process"``, or ``"ray"`` to make the workers Ray actors.
         worker_timeout: Seconds without a step after which a worker or env process counts as hung.
         worker_resources: Ray's options for each actor, such as ``{"num_gpus": 0.5}``.
-        video_shape: The (height, width) of videos, in place of ``image_shape``. These frames are
-            drawn only for videos, and a policy never sees them.
-        env_kwargs: Arguments for the env, also those that the World has too, such as ``seed``.
-        env_workers: Step the envs in this many processes, at most one for each, while the one
-            policy stays in this one. With ``workers``, each worker has so many.
-        gpus: Spread the ``workers`` over these GPUs, to infer and to render. Each sees only one.
+        video_shape: The (height, width) in pixels of videos, in place of ``image_shape``. These
+            frames are drawn only for videos, and a policy never sees them.
+        env_kwargs: Arguments for the env. Use it for names that the World has too, such as
+            ``seed``.
+        env_workers: Step the envs in this many processes, at most one for each env, while the one
+            policy stays in this process. With ``workers``, each worker has so many.
+        gpus: Spread the ``workers`` over the GPUs with these numbers. Each worker infers and
+            renders on one.
+        **env_keywords: More arguments for the env.
+
+    Attributes:
+        envs: The envs, as a ``gymnasium.vector.VectorEnv``.
+        policy: What ``set_policy`` was last given, or None.
+        seed_promise: ``"episode"``, unless ``from_vector_env`` found that less holds.
+        single_observation_space: One env's observations. ``observation_space`` is the batch's.
+        single_action_space: One env's actions. ``action_space`` is the batch's.
+        single_variation_space: One env's factors of variation, or None. ``variation_space`` is the
+            batch's.
+
+    Raises:
+        UsageError: An argument is out of range, the env does not take a keyword, or ``env_name``
+            makes something other than one Gymnasium env.
+
+    Example:
+        >>> with sw.World("Pendulum-v1", num_envs=4, history_size=2) as world:
+        ...     world.set_policy(lambda infos: np.zeros((4, 1), np.float32))
+        ...     world.reset(seed=0)
+        ...     world.step()
+        >>> world.infos["observation"].shape
+        (4, 2, 3)
     """
 
     @env_comes_first("env_name", "video_shape", "env_workers", "gpus")
@@ -121,20 +155,37 @@ class World:
         autoreset: str | None = None,
         verbose: int = 1,
     ) -> Self:
-        """A World of a simulator that is vectorized already, with NumPy or torch batches.
+        """Make a World of a simulator that steps all its envs in one call.
 
-        Episodes run in waves, and each that starts is counted. The World's ``seed_promise`` is
-        "episode" if each depends on its own seed alone, "batch" if it takes the same ``num_envs``
-        to repeat them, and else "none". The other arguments are as for a World.
+        Episodes run in waves, and each one that starts is counted. A few short episodes are run now
+        to find the World's ``seed_promise``. It is ``"episode"`` if each episode depends on its own
+        seed alone, ``"batch"`` if episodes repeat only at the same ``num_envs``, and else
+        ``"none"``.
 
         Args:
-            envs: The simulator, or a function that makes it. One that is seeded only when it is
-                made needs a function that takes ``seed``. Closing the World closes it.
-            max_episode_steps: None keeps the simulator's own limit.
-            autoreset: "next_step", "same_step" or "disabled", where its metadata does not say.
+            envs: The simulator, with NumPy or torch batches, or a function that makes it. One that
+                is seeded only when it is made needs a function that takes ``seed``.
+            image_shape: The (height, width) in pixels of the info ``pixels``. None renders nothing.
+            max_episode_steps: A step limit. None keeps the simulator's own.
+            history_size: How many steps the infos hold. The first step pads them at an episode's
+                start.
+            frame_skip: How many steps apart those are. No action is repeated.
+            video_shape: The (height, width) in pixels of frames that are drawn only for videos.
+            autoreset: When the simulator restarts a finished env: ``"next_step"``, ``"same_step"``
+                or ``"disabled"``. None reads it from the simulator's metadata.
+            verbose: 0 prints no progress bars or notices.
+
+        Returns:
+            The World. Closing it closes the simulator.
 
         Raises:
-            UsageError: It is no vector env in Gymnasium's sense.
+            UsageError: ``envs`` is no vector env in Gymnasium's sense.
+
+        Example:
+            >>> import gymnasium as gym
+            >>> with sw.World.from_vector_env(gym.make_vec("CartPole-v1", 4), verbose=0) as world:
+            ...     print(world.num_envs, world.seed_promise)
+            4 batch
         """
         from stable_world.engine.vector.pool import VectorPool
         from stable_world.engine.vector.simulator import is_function
@@ -168,29 +219,40 @@ class World:
 
     @cached_property
     def infos(self) -> Infos:
-        """Everything about the latest steps, as arrays of ``(num_envs, history_size, ...)``."""
+        """The latest steps, as arrays of ``(num_envs, history_size, ...)``. Empty until a reset."""
         self.envs.draw_earlier_frames()
         return self.envs.infos() if self.envs.started else {}
 
     @cached_property
     def states(self) -> Any:
-        """The latest observations, batched."""
+        """The latest observations, batched as in ``observation_space``. None before a reset."""
         return self.envs.observations() if self.envs.started else None
 
     @cached_property
     def rewards(self) -> np.ndarray | None:
+        """The rewards of the latest ``step``, of shape ``(num_envs,)``. 0 for a finished env."""
         return self.envs.rewards if self.envs.started else None
 
     @cached_property
     def terminateds(self) -> np.ndarray | None:
+        """Which episodes have terminated, of shape ``(num_envs,)``. None before a reset."""
         return self.envs.flags("terminated") if self.envs.started else None
 
     @cached_property
     def truncateds(self) -> np.ndarray | None:
+        """Which episodes were truncated, of shape ``(num_envs,)``. None before a reset."""
         return self.envs.flags("truncated") if self.envs.started else None
 
     def set_policy(self, policy: PolicyLike) -> None:
-        """Act with this policy, or plain function of ``infos``, from now on."""
+        """Act with this policy from now on.
+
+        Args:
+            policy: An object with ``get_action(infos)``, or a function of ``infos``. Either returns
+                one action for each env. ``sw.policy.Policy`` lists what else it may have.
+
+        Raises:
+            UsageError: It is neither, or it is a class and not an instance.
+        """
         self.engine.admit(policy)
         self.policy, self._driver = policy, None
 
@@ -199,7 +261,16 @@ class World:
         seed: int | Sequence[int | None] | None = None,
         options: Options | Sequence[Options] = None,
     ) -> None:
-        """Start an episode in every env. Give one value or a list; env i gets ``seed + i``."""
+        """Start an episode in every env, to be stepped by hand with ``step``.
+
+        Args:
+            seed: Env i is reset with ``seed + i``. A list gives each env's seed. With None, an
+                env's generator carries on.
+            options: The dict for the envs' ``reset(options=)``, or a list with one for each env.
+
+        Raises:
+            UsageError: A list does not have ``num_envs`` items.
+        """
         self._forget_step()
         self.states, self.infos = self.envs.reset(seed=seed, options=options)
         self._driver = None
@@ -207,7 +278,12 @@ class World:
             self._current_driver()
 
     def step(self) -> None:
-        """Step every live env with the policy's action. A finished env is left as it is."""
+        """Step every running env with the policy's action. A finished env is left as it is.
+
+        Raises:
+            UsageError: There is no policy, ``reset`` was not called, or an action does not fit the
+                env.
+        """
         driver = self._current_driver()
         if self.envs.active_mask.any():
             self.envs.advance(driver.act(dict(self.infos)))
@@ -229,17 +305,44 @@ class World:
         frames: Frames = "lossless",
         keep: "Keep" = None,
     ) -> Path:
-        """Record episodes to ``<cache_dir>/<dataset_name>.h5``; episode i uses ``seed + i``.
+        """Record the policy's episodes to an HDF5 file. After a kill, the same call carries on.
 
-        ``mode="resume"`` brings the file up to ``episodes``, ``"append"`` adds that many, and
-        ``"overwrite"`` starts again. After a kill, the same call carries on. ``seed`` and
-        ``options`` are as for ``evaluate``. With ``on_error="continue"``, an episode whose env
-        fails is left out and listed, and the next seed takes its place. ``frames`` may be
-        ``"jpeg"`` or ``"video"``, which store camera images with a loss, or a dict by key.
+        Args:
+            dataset_name: A name, which gives ``<cache_dir>/<name>.h5``, or a path.
+            episodes: How many episodes the file is to have, or with ``mode="append"`` to gain.
+            seed: Episode i is reset with ``seed + i``. A list gives each episode's seed, and then
+                says how many there are. None draws a seed and prints it.
+            cache_dir: The folder for names. None means ``$STABLEWM_HOME``, or else
+                ``~/.stable_worldmodel``.
+            options: The dict for the env's ``reset(options=)``, or a function from an episode's
+                seed to its dict.
+            mode: ``"resume"`` brings the file up to ``episodes``, ``"append"`` adds that many, and
+                ``"overwrite"`` starts again.
+            skip_keys: Info keys that are not stored.
+            on_error: With ``"continue"``, an episode whose env fails is left out and listed in the
+                metadata, and the next seed takes its place. With ``"raise"``, it ends the call.
+            frames: ``"lossless"``, or ``"jpeg"`` or ``"video"``, which store camera images in less
+                room with a loss. A dict gives one of these for each key.
+            keep: ``"success"``, or a function that gets a mapping of a finished episode's columns
+                and returns True to save it. ``episodes`` then counts the kept ones.
 
-        ``keep`` is ``"success"``, or a function that gets a mapping of a finished episode's columns
-        and returns True to save it. ``episodes`` then counts the kept ones. It is a ``UsageError``
-        if the env never tells of success, or 1,000 episodes in a row are rejected.
+        Returns:
+            The file's path.
+
+        Raises:
+            DatasetError: The file was recorded with other settings or is being written, an episode
+                would be repeated, or a value cannot be stored.
+            UsageError: There is no policy, an argument is wrong, or ``keep`` rejects 1,000 episodes
+                in a row.
+            EnvError: With ``on_error="continue"``, 20 episodes in a row failed, or all did.
+            WorkerError: A worker or env process raised, hung, or died three times on one episode.
+
+        Example:
+            >>> with sw.World("CartPole-v1", num_envs=2, verbose=0) as world:
+            ...     world.set_policy(sw.policy.RandomPolicy())
+            ...     path = world.record_dataset("./poles", episodes=4, seed=0)
+            >>> path.name
+            'poles.h5'
         """
         from stable_world.jobs.record.recording import record_dataset  # Loads the writer.
 
@@ -267,17 +370,44 @@ class World:
         """Score the policy on seeded episodes.
 
         Args:
+            episodes: How many episodes to run. Every one counts, however long it is.
+            seed: Episode i is reset with ``seed + i``. A list gives each episode's seed, and then
+                says how many there are. None draws a seed and prints it.
+            options: The dict for the env's ``reset(options=)``, or a function from an episode's
+                seed to its dict.
+            success: What counts as a success: ``"terminated"``, ``"truncated"``, an info key, or a
+                function of one env's info. None takes the env's ``success`` or ``is_success``, or
+                else termination.
+            success_at: Whether a success counts at ``"any"`` step, or only at the ``"last"``.
+            metrics: Info keys or ``sw.Metric`` objects to report beside the return and the length.
+            on_error: With ``"continue"``, an episode whose env raises, crashes or hangs counts as a
+                failure. With ``"raise"``, it ends the call.
             eval_keys: Info keys whose last value in each episode the result keeps.
-            seed: Episode i gets ``seed + i``. Or a list, with one for each episode.
-            options: The reset options, or a function from an episode's seed to its own.
-            dump_every, checkpoint_path: Progress is saved this often, and the same call carries on.
-            success: "terminated", "truncated", an info key or a function of one env's info.
-            success_at: Whether it counts at "any" step, or only at the "last".
+            dump_every: Save the progress every so many episodes, so that the same call carries on
+                after a kill. With -1, it is saved only if there is a ``checkpoint_path``, every
+                ``num_envs`` episodes.
+            checkpoint_path: The file for that progress. It is removed in the end.
+            same_policy: Take saved progress to be this policy's, without running a few episodes
+                again to see. A policy whose randomness does not follow the seed needs this to
+                resume.
             stop_on_success: End each episode at its first success.
-            metrics: Info keys or ``Metric``s to report beside the return and the length.
-            on_error: With "continue", an episode whose env fails counts as a failure.
-            video_path: A folder that receives a video of each episode.
-            same_policy: Vouches that saved progress is this policy's, so that none is rerun.
+            video_path: A folder that receives ``episode_<i>.mp4`` for each episode.
+
+        Returns:
+            Each episode's outcome, and the success rate and the metrics with their intervals.
+
+        Raises:
+            UsageError: There is no policy, an argument is wrong, an action does not fit the env, or
+                no episode gives a key that was asked for.
+            EnvError: With ``on_error="continue"``, 20 episodes in a row failed, or all did.
+            WorkerError: A worker or env process raised, hung, or died three times on one episode.
+
+        Example:
+            >>> with sw.World("sw/TwoRoom-v0", num_envs=2, verbose=0) as world:
+            ...     world.set_policy(sw.policy.ExpertPolicy())
+            ...     result = world.evaluate(episodes=4, seed=0)
+            >>> print(result["success_rate"])
+            100.0
         """
         rule = SuccessRule(success, success_at, bool(stop_on_success))
         episode_set = seeded_episodes(episodes, seed, options, rule)
@@ -316,8 +446,44 @@ class World:
     ) -> EvalResult:
         """Score the policy on reaching a later row of a recorded episode from an earlier one.
 
-        Task j starts at row ``start_steps[j]`` of episode ``episodes_idx[j]``, and has
-        ``eval_budget`` steps to reach row ``start + goal_offset_steps - 1``.
+        Each such attempt is a task. ``sw.sample_tasks`` draws a list of them.
+
+        Args:
+            dataset: A dataset, or its name or path.
+            episodes_idx: For each task, its episode's number in the dataset's file.
+            start_steps: For each task, the row of that episode at which it starts.
+            goal_offset_steps: A task's goal is the row ``start + goal_offset_steps - 1``.
+            eval_budget: How many steps the policy has for each task.
+            callables: Methods of the unwrapped env that set its start or goal after the reset, each
+                as ``{"method": name, "args": {parameter: {"value": column}}}``. If none sets the
+                start, the recorded actions are replayed up to it.
+            save_video: Whether to film each task, if the World has an ``image_shape`` or a
+                ``video_shape``.
+            video_path: The folder that receives ``rollout_<i>.mp4`` for each task.
+            success: What counts as a success: ``"terminated"``, ``"truncated"``, an info key, or a
+                function of one env's info. None takes the env's ``success`` or ``is_success``, or
+                else termination.
+            success_at: Whether a success counts at ``"any"`` step, or only at the ``"last"``.
+            metrics: Info keys or ``sw.Metric`` objects to report beside the return and the length.
+            on_error: With ``"continue"``, an episode whose env raises, crashes or hangs counts as a
+                failure. With ``"raise"``, it ends the call.
+            eval_keys: Info keys whose last value in each episode the result keeps.
+            dump_every: Save the progress every so many episodes, so that the same call carries on
+                after a kill. With -1, it is saved only if there is a ``checkpoint_path``, every
+                ``num_envs`` episodes.
+            checkpoint_path: The file for that progress. It is removed in the end.
+            same_policy: Take saved progress to be this policy's, without running a few episodes
+                again to see. A policy whose randomness does not follow the seed needs this to
+                resume.
+
+        Returns:
+            As ``evaluate`` does, and also how closely each start was restored.
+
+        Raises:
+            UsageError: There is no policy, or a task or a callable does not fit the dataset or the
+                env.
+            EnvError: With ``on_error="continue"``, 20 episodes in a row failed, or all did.
+            WorkerError: A worker or env process raised, hung, or died three times on one episode.
         """
         tasks = Tasks(episodes_idx, start_steps, goal_offset_steps)
         rule = SuccessRule(success, success_at)
@@ -345,14 +511,42 @@ class World:
         extension: str = "mp4",
         options: Options | Sequence[Options] = None,
     ) -> list[Path]:
-        """Write ``env_<i>.mp4`` or ``.gif`` in a folder: one whole episode for each env."""
+        """Film one episode in each env, as ``env_<i>.mp4`` or ``env_<i>.gif``.
+
+        Args:
+            video_path: The folder that receives the files.
+            max_steps: End a video after this many steps, with a warning. None sets no limit.
+            fps: Frames a second. Each step is one frame.
+            viewname: The view to show, or a list of views to stack from top to bottom. A goal image
+                goes below them.
+            seed: Env i is reset with ``seed + i``. None draws a seed and prints it.
+            extension: ``"mp4"`` or ``"gif"``.
+            options: The dict for the envs' ``reset(options=)``, or a list with one for each env.
+
+        Returns:
+            The files' paths, in the order of the envs.
+
+        Raises:
+            UsageError: There is no policy, the World has neither ``image_shape`` nor
+                ``video_shape``, or the env has no such view.
+
+        Example:
+            >>> with sw.World("sw/TwoRoom-v0", video_shape=(64, 64), verbose=0) as world:
+            ...     world.set_policy(sw.policy.ExpertPolicy())
+            ...     paths = world.record_video("videos", seed=0)
+            >>> paths[0].name
+            'env_0.mp4'
+        """
         policy = self._policy_for_job()
         return record_video(
             self.engine, policy, video_path, max_steps, fps, viewname, seed, extension, options
         )
 
     def begin_job(self) -> Engine:
-        """The engine, for work that runs episodes of its own. ``reset`` starts afresh after it."""
+        """The engine, for work that runs episodes of its own. ``reset`` starts afresh after it.
+
+        :meta private:
+        """
         self._forget_step()
         self._driver = None
         return self.engine

@@ -34,7 +34,15 @@ class Policy(Protocol):
     """
 
     def get_action(self, infos: Infos, /) -> Any:
-        """One action per env, from infos of shape ``(num_envs, history_size, ...)``."""
+        """Choose the next actions.
+
+        Args:
+            infos: Arrays of shape ``(num_envs, history_size, ...)``, by key.
+
+        Returns:
+            One action for each env: an array of ``(num_envs, *action shape)``, a dict or tuple of
+            such arrays, or a list. A finished env's action is ignored.
+        """
 
 
 #: What every job takes: a function stands for ``get_action``.
@@ -48,16 +56,34 @@ def ignores_infos(get_action: _Method) -> _Method:
 
 
 class BasePolicy:
-    """Keeps the envs as ``self.env`` and its keyword arguments as attributes."""
+    """A base class that keeps the World's envs as ``self.env``. A subclass writes ``get_action``.
+
+    Args:
+        **attributes: Each becomes an attribute of the policy.
+    """
 
     def __init__(self, **attributes: Any) -> None:
         self.env: Any = None
         self.__dict__.update(attributes)
 
     def set_env(self, env: Any) -> None:
+        """Learn of the envs. The World calls this before the policy acts.
+
+        Args:
+            env: The World's envs, with ``num_envs`` and ``single_action_space``.
+        """
         self.env = env
 
     def get_action(self, infos: Infos) -> Any:
+        """Choose the next actions.
+
+        Args:
+            infos: Arrays of shape ``(num_envs, history_size, ...)``, by key.
+
+        Returns:
+            One action for each env: an array of ``(num_envs, *action shape)``, a dict or tuple of
+            such arrays, or a list. A finished env's action is ignored.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define get_action(infos).")
 
     def _prepare_info(self, infos: Infos) -> Infos:
@@ -69,9 +95,14 @@ class BasePolicy:
 
 
 class SeededPolicy(BasePolicy):
-    """A policy with one generator per env, ``self.generators[i]``, that follows the episode's seed.
+    """A base class for random policies, with one generator for each env.
 
-    Draw env i's randomness from that alone, and episodes do not depend on ``num_envs``.
+    ``self.generators[i]`` follows the seed of env i's episode. Draw that env's randomness from it
+    alone, and episodes do not depend on ``num_envs``.
+
+    Args:
+        seed: Mixed with each episode's seed, so that two policies can draw different numbers.
+        **attributes: Each becomes an attribute of the policy.
     """
 
     def __init__(self, seed: int | None = None, **attributes: Any) -> None:
@@ -86,14 +117,29 @@ class SeededPolicy(BasePolicy):
         SeededPolicy.reset(self, range(first, first + env.num_envs))
 
     def set_seed(self, seed: int) -> None:
-        """Use this seed from the next ``reset`` on."""
+        """Use another seed from the next ``reset`` on.
+
+        Args:
+            seed: Takes the place of the constructor's.
+        """
         self.seed = seed
 
     def reset(self, seeds: Sequence[int]) -> None:
+        """Start an episode in every env, with new generators.
+
+        Args:
+            seeds: The seed of each env's episode.
+        """
         self.generators = [self._generator(seed) for seed in seeds]
 
     def reset_envs(self, seeds: Mapping[int, int]) -> None:
-        """Renew these envs' generators. A subclass allows refill by overriding and calling this."""
+        """Start an episode in some envs, with new generators.
+
+        A subclass allows refill by overriding this, and calling it.
+
+        Args:
+            seeds: Maps the position of each env that starts an episode to that episode's seed.
+        """
         for env, seed in seeds.items():
             self.generators[env] = self._generator(seed)
 
@@ -102,16 +148,27 @@ class SeededPolicy(BasePolicy):
 
 
 class ChunkedPolicy(SeededPolicy):
-    """A policy that is asked only about the envs that need an action, and lets them be refilled.
+    """A base class for policies that give several actions at once, and allow refill.
 
-    A subclass writes ``get_chunks``, and extends ``reset_envs`` if it keeps a state for each env.
+    It is asked only about the envs that need an action. A subclass writes ``get_chunks``, and
+    extends ``reset_envs`` if it keeps a state for each env.
+
+    Args:
+        seed: As for ``SeededPolicy``.
+        **attributes: Each becomes an attribute of the policy.
     """
 
     def get_chunks(self, infos: Infos, envs: list[int]) -> Any:
-        """The next actions of these envs, from infos of shape ``(len(envs), history_size, ...)``.
+        """Choose the next actions of some envs.
 
-        Returns an array of ``(len(envs), steps, *action shape)``, or a list of actions for each
-        env. An env plays them all, or until its episode ends, before it is asked about again.
+        An env plays its whole chunk, or until its episode ends, before it is asked about again.
+
+        Args:
+            infos: Arrays of shape ``(len(envs), history_size, ...)``, by key.
+            envs: The positions of the envs that need an action.
+
+        Returns:
+            An array of ``(len(envs), steps, *action shape)``, or a list of actions for each env.
         """
         raise NotImplementedError(f"{type(self).__name__} must define get_chunks(infos, envs).")
 
@@ -128,7 +185,19 @@ class ChunkedPolicy(SeededPolicy):
             self._queued[env].clear()
 
     def get_action(self, infos: Infos, active_mask: np.ndarray | None = None) -> Any:
-        """One action per env, for loops that take a step at a time. Finished envs get a filler."""
+        """Give the chunks out one action at a time, for loops that step all envs together.
+
+        Args:
+            infos: Arrays of shape ``(num_envs, history_size, ...)``, by key.
+            active_mask: Of shape ``(num_envs,)``, and False for finished envs. None means that all
+                are running.
+
+        Returns:
+            One action for each env. Finished envs get a filler.
+
+        Raises:
+            UsageError: ``set_env`` was not called, or a chunk does not fit the action space.
+        """
         if self.env is None:
             raise UsageError("This policy has no envs yet. Call world.set_policy(policy) first.")
         queued, space = self._queued, self.env.single_action_space

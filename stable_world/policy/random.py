@@ -14,7 +14,12 @@ _STEPS_DRAWN, _STEPS_SAMPLED = 32, 8
 
 
 class RandomPolicy(SeededPolicy):
-    """Samples the action space, from a stream that depends on the episode's seed and ``seed``."""
+    """Samples the action space, from a generator that follows each episode's seed.
+
+    Args:
+        seed: Mixed with each episode's seed, so that two policies can draw different actions.
+        **attributes: Each becomes an attribute of the policy.
+    """
 
     _drawn: list[np.ndarray]
 
@@ -51,6 +56,15 @@ class RandomPolicy(SeededPolicy):
         return self._drawn.pop()
 
     def get_chunks(self, infos: Infos, envs: list[int]) -> np.ndarray | list[list]:
+        """Draw several actions for each of some envs.
+
+        Args:
+            infos: Arrays of shape ``(len(envs), history_size, ...)``, by key.
+            envs: The positions of the envs that need an action.
+
+        Returns:
+            An array of ``(len(envs), steps, *action shape)``, or a list of actions for each env.
+        """
         if self._uniform:
             return self._draw([self.generators[env] for env in envs])
         chunks = [[self._samplers[env].sample() for _ in range(_STEPS_SAMPLED)] for env in envs]

@@ -38,11 +38,33 @@ def check_env(
 ) -> CheckReport:
     """Run an env, and report the first step and key at which it breaks each promise.
 
+    The promises are those that reproducible episodes need, such as that one seed gives one episode,
+    and that neither an earlier episode nor rendering changes it.
+
     Args:
-        env_name, env_kwargs, pre_wrappers: As for ``World``. Other keywords go to the env too.
-        image_shape: The size at which frames are compared. None renders nothing.
-        episodes, steps, seed, options: The episodes to try, and the most steps of each.
-        skip_keys: Keys that may differ or be NaN, such as timings.
+        env_name: A Gymnasium id, ``"module:id"``, or a function that makes an env.
+        image_shape: The (height, width) in pixels at which frames are compared. None renders
+            nothing.
+        episodes: How many episodes of random actions to try.
+        steps: The most steps of each.
+        seed: Episode i is reset with ``seed + i``.
+        options: The dict for the env's ``reset(options=)``.
+        skip_keys: Info keys that may differ or be NaN, such as timings.
+        pre_wrappers: Functions or classes that wrap the env, as for ``World``.
+        env_kwargs: Arguments for the env, for names that this function has too.
+        **env_keywords: More arguments for the env.
+
+    Returns:
+        A report that prints as a summary, and is true if no check failed. An exception from the
+        env's ``reset``, ``step`` or ``render`` is a failed check.
+
+    Raises:
+        UsageError: An argument is out of range, or the env cannot be made with these arguments.
+
+    Example:
+        >>> report = sw.check_env("CartPole-v1", image_shape=None)
+        >>> report.ok
+        True
     """
     steps, seed = whole_number("steps", steps), whole_number("seed", seed, 0)
     options = checked_options(options)
