@@ -22,17 +22,14 @@ from stable_world.engine.envs.setup import EnvSetup, Wrapper
 from stable_world.engine.envs.wrappers import Transform
 from stable_world.engine.seeds_and_options import EpisodeOptions, Options
 from stable_world.errors import Default, UsageError, whole_number
-from stable_world.jobs.evaluate.episode_sets import seeded_episodes, task_episodes
-from stable_world.jobs.evaluate.evaluation import Evaluation
 from stable_world.jobs.evaluate.metrics import MetricLike, metric_list
-from stable_world.jobs.evaluate.result import EvalResult
 from stable_world.jobs.evaluate.success import SuccessRule, SuccessTest
-from stable_world.jobs.evaluate.tasks.task_list import Tasks
-from stable_world.jobs.record_video import record_video
 from stable_world.policy.base import Infos, PolicyLike
 from stable_world.provenance.settings import name_of
 
+# Each job is imported when it is first run: together they load HDF5's filters and much else.
 if TYPE_CHECKING:
+    from stable_world.jobs.evaluate.result import EvalResult
     from stable_world.jobs.record.keeping import Keep
 
 
@@ -344,7 +341,7 @@ class World:
             >>> path.name
             'poles.h5'
         """
-        from stable_world.jobs.record.recording import record_dataset  # Loads the writer.
+        from stable_world.jobs.record.recording import record_dataset
 
         path = dataset_path(dataset_name, cache_dir)
         asked = path, episodes, seed, options, mode, skip_keys, on_error, frames, keep
@@ -366,7 +363,7 @@ class World:
         checkpoint_path: PathLike | None = None,
         video_path: PathLike | None = None,
         same_policy: bool = False,
-    ) -> EvalResult:
+    ) -> "EvalResult":
         """Score the policy on seeded episodes.
 
         Args:
@@ -409,6 +406,9 @@ class World:
             >>> print(result["success_rate"])
             100.0
         """
+        from stable_world.jobs.evaluate.episode_sets import seeded_episodes
+        from stable_world.jobs.evaluate.evaluation import Evaluation
+
         rule = SuccessRule(success, success_at, bool(stop_on_success))
         episode_set = seeded_episodes(episodes, seed, options, rule)
         return Evaluation(
@@ -443,7 +443,7 @@ class World:
         dump_every: int = -1,
         checkpoint_path: PathLike | None = None,
         same_policy: bool = False,
-    ) -> EvalResult:
+    ) -> "EvalResult":
         """Score the policy on reaching a later row of a recorded episode from an earlier one.
 
         Each such attempt is a task. ``sw.sample_tasks`` draws a list of them.
@@ -485,6 +485,10 @@ class World:
             EnvError: With ``on_error="continue"``, 20 episodes in a row failed, or all did.
             WorkerError: A worker or env process raised, hung, or died three times on one episode.
         """
+        from stable_world.jobs.evaluate.episode_sets import task_episodes
+        from stable_world.jobs.evaluate.evaluation import Evaluation
+        from stable_world.jobs.evaluate.tasks.task_list import Tasks
+
         tasks = Tasks(episodes_idx, start_steps, goal_offset_steps)
         rule = SuccessRule(success, success_at)
         episode_set = task_episodes(self.engine, dataset, tasks, eval_budget, callables, rule)
@@ -537,6 +541,8 @@ class World:
             >>> paths[0].name
             'env_0.mp4'
         """
+        from stable_world.jobs.record_video import record_video
+
         policy = self._policy_for_job()
         return record_video(
             self.engine, policy, video_path, max_steps, fps, viewname, seed, extension, options
