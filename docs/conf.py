@@ -17,6 +17,7 @@ root_doc = "README"
 include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**"]
 exclude_patterns = [".*", "outputs", "docs/outputs", "docs/templates", "**/.ipynb_checkpoints"]
 myst_heading_anchors = 3
+smartquotes = False  # Quoted words are mostly Python strings.
 nb_execution_in_temp = True
 nb_execution_raise_on_error = True
 nb_execution_timeout = 600

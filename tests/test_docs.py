@@ -48,6 +48,9 @@ def test_a_page_runs_as_written(page, tmp_path, request):
         command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
     )
     assert done.returncode == 0, f"{shlex.join(command)} in {tmp_path}:\n{done.stderr}"
+    if page.name == "README.md":
+        (verdict,) = re.findall("^# (B is .*)", script, re.MULTILINE)
+        assert verdict in done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
