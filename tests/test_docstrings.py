@@ -61,6 +61,8 @@ def test_a_docstring_is_whole(name):
     thing = PUBLIC[name]
     text = thing.__doc__ if inspect.isclass(thing) else inspect.getdoc(thing)
     assert text, "has no docstring"
+    if not callable(thing):  # A property, cached or not.
+        return
     if not (inspect.isroutine(thing) or (inspect.isclass(thing) and is_ours(thing.__init__))):
         return
     parsed = docstring_parser.parse(text, docstring_parser.DocstringStyle.GOOGLE)
