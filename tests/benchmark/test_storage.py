@@ -74,6 +74,7 @@ def test_lossless_backends_get_ratios_and_a_lossy_one_is_labelled(folder, tmp_pa
         assert not report.ok and named in report.to_dict()["backends"][1]["differences"][0]
 
 
+@pytest.mark.long
 def test_a_rounds_error_or_death_is_reported():
     with pytest.raises(NotFoundError, match="no benchmark experiment"):
         running._in_a_new_process(lambda: Experiment("nowhere"))
@@ -94,7 +95,7 @@ def test_a_changed_store_is_refused_or_shows_in_the_fingerprints(folder):
             return self.layer(state).unflatten(1, (self.chunk, -1))
 
     with h5py.File(folder / "stores" / "h5py" / "data.h5", "r+") as file:
-        file["pixels"][:] = 0
+        file["pixels"][:] = np.zeros(file["pixels"].shape, np.uint8)  # A lone 0 is written slowly.
     with h5py.File(folder / "stores" / "stable-world" / "data.h5", "r+") as file:
         file["action"][3] = 0
     with pytest.raises(DatasetError, match="no longer holds"):
