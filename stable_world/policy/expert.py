@@ -50,6 +50,15 @@ class ExpertPolicy(SeededPolicy):
 
     @ignores_infos
     def get_action(self, infos: Infos, active_mask: np.ndarray | None = None) -> Any:
+        """Ask each running env for its expert's action.
+
+        Args:
+            infos: Not read: the expert looks at its env.
+            active_mask: ``(num_envs,)``, False for finished envs, whose actions are only fillers.
+
+        Returns:
+            One action for each env.
+        """
         space = self.env.single_action_space
         # A World's envs may be in other processes. Any other vector env has its own at hand.
         envs = getattr(self.env, "places", None) or [env.unwrapped for env in self.env.envs]
