@@ -1,6 +1,7 @@
 """A journal applies to the state that it was written for, and to no other."""
 
 import contextlib
+import os
 import shutil
 import signal
 import time
@@ -214,20 +215,19 @@ def test_any_journal_and_seal_give_the_data_or_an_error(tmp_path, examples):
     @example(b"", Seal(TOKEN, [Change(2**63, 1, 0, 0)]).encode())
     def check(journal, seal):
         if time.monotonic() > end:  # A slow machine tries fewer.
-            return
+            os._exit(0)
         path.write_bytes(content + seal)
         journal_path(path).write_bytes(journal)
-        tracemalloc.reset_peak()
-        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.start()  # Only here, since it slows Hypothesis many times over.
         with contextlib.suppress(DatasetError):
             assert sw.data.DatasetReader(path).lengths.tolist() == [3]
-        assert tracemalloc.get_traced_memory()[1] - held < 20 * 2**20
+        assert tracemalloc.get_traced_memory()[1] < 20 * 2**20
+        tracemalloc.stop()
         assert path.read_bytes().startswith(content)
 
     def fuzz():
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(150)  # This also ends a hang inside HDF5.
-        tracemalloc.start()
         check()
 
     assert in_a_child(fuzz) == 0
