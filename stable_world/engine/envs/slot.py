@@ -204,12 +204,15 @@ class Slot(Place):
     def advance(self, action: Any, *, render: bool = True) -> None:
         if self._pixels:
             self._pixels.paused = not (render or self._draws_every_step) and self._stacker is None
+            # A task goes on past the env's own limit.
+            is_seeded = self.spec is not None and self.spec.start is None
+            self._pixels.skips_last = is_seeded and self.actions is not None
         taken = copy.deepcopy(action) if self._stacker else None
         try:
             self.observation, reward, terminated, truncated, row = self.env.step(action)
         finally:
             if self._pixels:
-                self._pixels.paused = False
+                self._pixels.paused = self._pixels.skips_last = False
         if self._draws_every_step and not self._pixels:
             gl.act_as_if_drawn(self.env)
         if self._stacker:

@@ -194,7 +194,8 @@ class PixelsWrapper(_RowWrapper[ObsType, ActType]):
         self._render = getattr(env.unwrapped, "render_multiview", env.render)
         self._uses_mujoco = bool(gl.mujoco_renderers(env))
         self._rgb_shape = (*shape, 3)
-        self.paused = False
+        #: Whether to draw nothing, and whether to draw nothing at an episode's last step.
+        self.paused = self.skips_last = False
         self.seconds = 0.0
         #: The newest frames as they were before the transform.
         self.frames: dict[str, np.ndarray] = {}
@@ -206,7 +207,7 @@ class PixelsWrapper(_RowWrapper[ObsType, ActType]):
         return observation, row
 
     def add_to(self, row: Row) -> None:
-        if self.paused:
+        if self.paused or (self.skips_last and (row["terminated"] or row["truncated"])):
             return
         began = perf_counter()
         frames = self.frames = self._views()
