@@ -172,6 +172,7 @@ class _Loop(Generic[Result]):
         time.policy += ended - stacking
         time.calls += 1
         time.rows += len(due)
+        time.chunk_calls += is_chunked and len(actions[due[0]]) > 1
         time.wave_rows += 0 if driver.refills or not batch.refills else self._size
         (batch.play if is_chunked else batch.step)(actions, ended - began)
 

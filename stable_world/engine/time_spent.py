@@ -5,6 +5,9 @@ from dataclasses import dataclass, fields
 _PARTS = ("policy", "physics", "drawing", "scoring", "waiting")
 #: A policy whose batches are emptier than this gains by refill.
 _FULL_ENOUGH = 0.8
+_CHUNKS = (
+    "Chunks of actions save time too, but change what the policy does, as it looks less often."
+)
 
 
 @dataclass
@@ -18,7 +21,8 @@ class TimeSpent:
         physics: In the envs' ``reset`` and ``step``.
         drawing: In ``render``, and in resizing and transforming frames.
         scoring: In success rules, metrics and videos.
-        waiting: For env processes, beyond their work: for their start, and for the slowest.
+        waiting: For env processes, beyond their average work: for the slowest, and for messages.
+        starting: For env processes to start, which a World does once. It has no share.
         calls, rows: How often the policy was called, and for how many running envs in all.
     """
 
@@ -27,10 +31,13 @@ class TimeSpent:
     drawing: float = 0.0
     scoring: float = 0.0
     waiting: float = 0.0
+    starting: float = 0.0
     calls: int = 0
     rows: int = 0
     #: The rows that the calls would have had in waves with no env idle. 0 under refill.
     wave_rows: int = 0
+    #: The calls that gave several actions for an env.
+    chunk_calls: int = 0
     env_workers: int = 0
 
     def add(self, other: "TimeSpent") -> None:
@@ -52,18 +59,24 @@ class TimeSpent:
             return "No episode was run."
         if self.rows < _FULL_ENOUGH * self.wave_rows and shares["policy"] + shares["waiting"] > 0.3:
             return (
-                f"Envs sat idle in {1 - self.rows / self.wave_rows:.0%} of the policy's rows, "
-                "waiting for the end of their wave. A policy with reset_envs, sw.policy.Stateless "
-                "or stateless=True lets them be refilled."
+                f"On average {1 - self.rows / self.wave_rows:.0%} of the envs sat idle until "
+                "longer episodes ended. If your policy remembers nothing between calls, wrap its "
+                "function in sw.policy.Stateless. Otherwise give it a method "
+                "reset_envs(seeds). A finished env then starts its next episode at once."
             )
+        chunks = "" if self.chunk_calls else f" {_CHUNKS}"
         return {
-            "policy": "Raise num_envs for larger batches, or return chunks of actions.",
+            "policy": f"Raise num_envs for larger batches.{chunks}",
             "physics": f"{more}, up to the number of cores, to step the envs side by side.",
-            "drawing": f"{more}, lower image_shape, or return chunks of actions.",
+            "drawing": (
+                f"{more}, or have the env render a simpler picture. If the policy reads no frames, "
+                f"pass image_shape=None.{chunks}"
+            ),
             "scoring": f"{more}, which scores and films side by side, or film fewer episodes.",
             "waiting": "Give each env process more envs by raising num_envs, or lower env_workers.",
         }[max(shares, key=shares.__getitem__)]
 
     def __str__(self) -> str:
         shares = ", ".join(f"{part} {share:.0%}" for part, share in self.shares.items())
-        return f"Time: {shares}, in {self.calls:,} calls of the policy. {self.advice}"
+        start = f" Starting env processes took {self.starting:.1f} s more." if self.starting else ""
+        return f"Time: {shares}, in {self.calls:,} calls of the policy.{start} {self.advice}"

@@ -76,6 +76,13 @@ def test_tasks_are_replayed_and_filmed_alike(worlds, tmp_path):
     assert far.time_spent.physics > 0 < far.time_spent.drawing
 
 
+def test_the_start_of_env_processes_is_reported_apart_and_only_once():
+    with world_of(env_workers=1) as world:
+        first, second = (world.evaluate(2, seed=0).time_spent for _ in range(2))
+    assert first.starting > 0 == second.starting
+    assert "Starting env processes" in str(first) and "Starting" not in str(second)
+
+
 def test_a_comparison_is_the_same(worlds):
     policies = {"expert": sw.policy.ExpertPolicy(), "random": sw.policy.RandomPolicy()}
     here, far = (sw.compare(each, policies, episodes=6, seed=0, videos=1) for each in worlds)

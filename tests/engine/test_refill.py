@@ -166,6 +166,15 @@ def test_the_infos_have_every_frame_after_an_evaluation_that_skipped_some(is_clo
     np.testing.assert_equal(infos(), infos(eval_keys=["pixels"]))
 
 
+@pytest.mark.parametrize("part", ["policy", "drawing"])
+@pytest.mark.parametrize("chunk", [1, 4])
+def test_chunks_are_advised_only_to_a_policy_that_gives_none(part, chunk):
+    spent = evaluate(Homing(chunk)).time_spent
+    setattr(spent, part, 1e6)
+    assert ("change what the policy does" in spent.advice) == (chunk == 1)
+    assert ("image_shape=None" in spent.advice) == (part == "drawing")
+
+
 @pytest.mark.parametrize("limit", ["episodes", "bytes"])
 def test_others_go_on_beside_a_very_long_episode_but_only_so_far(monkeypatch, limit):
     if limit == "bytes":
@@ -234,8 +243,8 @@ def test_only_frames_that_the_policy_sees_are_drawn_unless_drawing_changes_the_e
         returns.append(result["episode_returns"].tolist())
         frames.append(Drawing.frames)
     assert returns[0] == returns[1]
-    trial = 15
-    seen = 8 * (1 + 8 * (3 if history else 1))
+    trial, last = 15, 4
+    seen = 8 * (1 + 8 * (3 if history else 1) - 1) + last
     assert frames == [trial + (8 * 65 if fault else seen), 8 * 65]
 
 
@@ -284,8 +293,8 @@ def test_a_result_says_where_the_time_went():
     ("times", "advice"),
     [
         ({"physics": 9}, "physics 90%, .* Set env_workers=N"),
-        ({"drawing": 9, "env_workers": 2}, "Raise env_workers, lower image_shape"),
-        ({"wave_rows": 100}, "idle in 50%.*reset_envs"),
+        ({"drawing": 9, "env_workers": 2}, "Raise env_workers.*image_shape=None"),
+        ({"wave_rows": 100}, "50% of the envs sat idle.*Stateless.*reset_envs"),
         ({"wave_rows": 55}, "Raise num_envs"),
     ],
 )

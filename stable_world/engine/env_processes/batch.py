@@ -146,15 +146,19 @@ class ProcessBatch(Generic[Result]):
         now = math.inf if is_wave else self._joining.calls
         awaited = self._playing or {each for each, call in self._joins.items() if call <= now}
         self._playing = set()
-        began = last_sign = perf_counter()
+        last_sign = perf_counter()
         while any(each in self._specs and each not in self._arrived for each in awaited):
+            began, processes = perf_counter(), self._host.processes.values()
+            have_started = all(each.has_answered for each in processes)
             self._receive()
+            if have_started:
+                self._waited += perf_counter() - began
+            else:
+                self.time.starting += perf_counter() - began
             if perf_counter() > last_sign + HEARTBEAT_SECONDS:
                 self._stop_the_hung()
-                self._waited += perf_counter() - began
                 yield None
-                began = last_sign = perf_counter()
-        self._waited += perf_counter() - began
+                last_sign = perf_counter()
         for position in sorted(awaited & self._arrived.keys()):
             state, shadow = self._arrived.pop(position), self._shadows[position]
             self._joins.pop(position, None)

@@ -33,7 +33,7 @@ class EnvProcess(Child):
         self._timeout = self.patience = timeout
         #: The first is being worked on, if ``busy``.
         self._requests: deque[Request] = deque()
-        self.busy = False
+        self.busy = self.has_answered = False
         self._signs, self._last_sign = 0, 0.0
 
     def ask(self, request: Request) -> None:
@@ -44,7 +44,7 @@ class EnvProcess(Child):
     def receive(self) -> Reply:
         """Raises ``EOFError`` or ``OSError`` if the process is gone."""
         reply = self.memory.unpack(self.connection.recv())
-        self.busy = False
+        self.busy, self.has_answered = False, True
         self._requests.popleft()
         if isinstance(reply, StableWorldError):
             self._requests.clear()
