@@ -191,7 +191,7 @@ def _described(column: Column | None, sample: object) -> str:
     is_float = isinstance(sample, np.ndarray) and sample.dtype.kind == "f"
     remarks = {
         "one row later": column.role == "outcome",
-        "its last row": column.role == "next",
+        "as the observation after each episode's last action": column.role == "next",
         f"{column.codec} frames": column.codec is not None and column.role == "step",
         "uint8 if exact": column.codec is not None and is_float,
         "from BGR": column.channels == "bgr" and column.role == "step",
