@@ -9,7 +9,7 @@ from stable_world.core.episode import PRESENT
 from stable_world.core.signals import deciding_signal, signal_sources
 from stable_world.core.values import to_array
 from stable_world.data.reader import DatasetReader
-from stable_world.data.schema import ColumnType
+from stable_world.data.schema import OWN_COLUMNS, ColumnType
 from stable_world.data.writing.episode_writer import FINAL
 from stable_world.errors import UsageError, unknown_name, warn
 from stable_world.quirks import worldmodel
@@ -47,7 +47,7 @@ class Columns(Mapping[str, np.ndarray]):
         flags = tuple(
             name
             for name, kind in self.kinds.items()
-            if kind.shape in ((), (1,)) and kind.dtype.kind in "biuf"
+            if _may_be_flag(kind)
             if name == asked or not name.endswith(PRESENT)
         )
         found = {}
@@ -61,6 +61,10 @@ class Columns(Mapping[str, np.ndarray]):
         """An import may know what came of a last action, and have no row for that."""
         parts = [self[name].reshape(-1) for name in (key, FINAL + key) if name in flags]
         return np.fmax.reduce(np.array(parts, float))
+
+
+def _may_be_flag(kind: ColumnType) -> bool:
+    return kind.shape in ((), (1,)) and kind.dtype.kind in "biuf"
 
 
 def successes_of(reader: DatasetReader, asked: str | None = None) -> tuple[str, np.ndarray] | None:
@@ -98,9 +102,11 @@ def episodes_where(
         found, runs = successes_of(reader), reader.metadata.get("runs") or [{}]
         env_ids = {run.get("env", {}).get("id", "") for run in runs}
         if not found or not all(means_success(found[0], env_id) for env_id in env_ids):
+            flags = [name for name, kind in reader.kinds.items() if _may_be_flag(kind)]
+            flags = [name for name in flags if not (reader.is_mask(name) or name in OWN_COLUMNS)]
             raise UsageError(
                 f"{reader.path} has no column 'success' or 'is_success' with truth values. Name "
-                "the column that tells, such as 'terminated', or give a function of an episode."
+                f"the column that tells, if one of {flags} does, or give a function of an episode."
             )
         told = np.logical_or.reduceat(
             reader.present(found[0], np.arange(reader.rows)), reader.offsets

@@ -32,7 +32,8 @@ class HDF5Dataset(Clips):
 
     A clip is a dict of tensors. An image column is ``(num_steps, C, H, W)``. ``action`` has every
     row of the span, as ``(num_steps, frameskip * action size)``. Text is its first value, and any
-    other column has every ``frameskip``-th row. Reading a damaged row raises a ``DatasetError``.
+    other column has every ``frameskip``-th row. Tensors keep the stored dtype, which may be
+    float64. Reading a damaged row raises a ``DatasetError``.
 
     Args:
         name: A dataset's name or path, or any other source that ``load_dataset`` takes.

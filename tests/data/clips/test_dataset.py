@@ -335,6 +335,13 @@ def test_a_selection_does_not_guess(path, where, cause):
         sw.data.HDF5Dataset(path).select(where)
 
 
+def test_without_a_success_signal_the_files_own_columns_are_suggested():
+    with sw.data.EpisodeWriter("demos") as writer:
+        writer.add_episode({"state": np.zeros((2, 3)), "done": [0, 1]}, seed=0)
+    with pytest.raises(UsageError, match=r"one of \['done'\]"):
+        sw.data.HDF5Dataset("demos").select("success")
+
+
 def test_a_refresh_equals_opening_again_and_leaves_other_parts_alone():
     def opened():
         return sw.data.HDF5Dataset("walk", 1, 2, keys_to_merge={"both": ["observation", "seed"]})
