@@ -1,6 +1,6 @@
 """``sw.inspect_dataset``."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,8 @@ FORMAT_VERSION = 1
 _RUNS_SHOWN = 5
 #: A terminal gets a longer list only if it was asked for.
 _EPISODES_PRINTED = 100
+#: Of one dict or list in a run's settings.
+_ENTRIES_PRINTED = 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,7 +43,7 @@ class DatasetSummary(pages.BaseReport):
         )
 
     def __str__(self) -> str:
-        blocks = [*self._top(), *self._details(), *self._listed(self._printed_list())]
+        blocks = [*self._top(), *self._details(brief=True), *self._listed(self._printed_list())]
         return pages.to_text(pages.Document("Dataset", blocks, self.facts["name"]))
 
     def _listed(self, block: pages.Block) -> list[pages.Block]:
@@ -88,7 +90,7 @@ class DatasetSummary(pages.BaseReport):
         ]
         return [pages.Bullets(lines), *map(pages.Notice, self.episodes.damage)]
 
-    def _details(self) -> list[pages.Block]:
+    def _details(self, brief: bool = False) -> list[pages.Block]:
         rows = [
             [name, each["dtype"], tuple(each["shape"]), _size(each["bytes"])]
             for name, each in self.facts["columns"].items()
@@ -98,6 +100,7 @@ class DatasetSummary(pages.BaseReport):
         for run in runs[:_RUNS_SHOWN]:
             title = f"How it was made, from episode {run['first_episode']} on"
             shown = {k: v for k, v in run.items() if k not in ("first_episode", "spaces")}
+            shown = {key: _shortened(value) for key, value in shown.items()} if brief else shown
             blocks += [pages.Heading(title), pages.Settings(shown)]
         if len(runs) > _RUNS_SHOWN:
             blocks.append(pages.Paragraph(f"The metadata has {len(runs) - _RUNS_SHOWN} more runs."))
@@ -180,6 +183,14 @@ def summarize(reader: DatasetReader, episodes: EpisodeList) -> DatasetSummary:
         },
         episodes,
     )
+
+
+def _shortened(value: object) -> object:
+    if isinstance(value, Mapping | list) and len(value) > _ENTRIES_PRINTED:
+        return f"({len(value):,} entries: see --json or to_dict())"
+    if isinstance(value, Mapping):
+        return {key: _shortened(each) for key, each in value.items()}
+    return value
 
 
 def _size(count: float) -> str:

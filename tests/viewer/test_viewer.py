@@ -67,6 +67,16 @@ def test_the_summary_tells_what_is_in_a_file_and_how_it_was_made():
     assert "RandomPolicy" in str(summary) and "6 to 6, median 6" in str(summary)
 
 
+def test_a_terminal_only_counts_the_entries_of_a_long_setting():
+    options = {"low": -0.02, "long": {f"key{n}": n for n in range(11)}}
+    with sw.World("CartPole-v1", num_envs=1, image_shape=None, verbose=0) as world:
+        world.set_policy(sw.policy.RandomPolicy())
+        summary = sw.inspect_dataset(world.record_dataset("run", 1, seed=0, options=options))
+    text = str(summary)
+    assert "11 entries: see --json" in text and "-0.02" in text and "key7" not in text
+    assert "key7" in summary.to_json() and "key7" in summary._repr_html_()
+
+
 @pytest.mark.long
 def test_video_plots_and_text_follow_the_slider(chromium, tmp_path):
     with sw.data.EpisodeWriter("<i>run", about={HOSTILE: HOSTILE}) as writer:
