@@ -4,6 +4,7 @@ import json
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any, Generic, NotRequired, TypedDict, TypeVar
 
@@ -89,6 +90,9 @@ class EvalResult(dict[str, Any]):
       where each began, how the env was put there, and how far from the record it was.
 
     The attributes from ``metrics`` on are keys too, unless one of ``eval_keys`` has that name.
+
+    ``a == b`` says whether two evaluations went alike: every key but ``warnings`` is exactly equal,
+    and NaN equals NaN. Timings and settings, such as ``num_envs``, do not count.
 
     Attributes:
         settings: What was evaluated: the env, the policy, the seed and the success rule.
@@ -231,6 +235,15 @@ class EvalResult(dict[str, Any]):
         values[[each["episode"] for each in self.errors]] = np.nan
         return values
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, dict):
+            return NotImplemented
+        left_out = {} if "warnings" in self.settings.get("eval_keys", ()) else {"warnings": None}
+        return _are_equal(self | left_out, other | left_out)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other  # dict has one of its own, which fails on arrays.
+
     def __str__(self) -> str:
         notes = (textwrap.fill(f"Warning: {n}", 100, subsequent_indent="  ") for n in self.warnings)
         return "\n".join([*self._summary(), *notes])
@@ -351,6 +364,16 @@ def result_from_json(stored: object, path: PathLike) -> EvalResult:
         return result
     except (KeyError, TypeError, ValueError) as error:
         raise UsageError(f"The result {path} is damaged ({error!r}). {mend}") from error
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(_are_equal(one[k], other[k]) for k in one)
+    if all(isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in (one, other)):
+        return np.array_equal(one, other, equal_nan=True)
+    if all(isinstance(each, list | tuple) or np.ndim(each) for each in (one, other)):
+        return len(one) == len(other) and all(map(_are_equal, one, other))
+    return np.array_equal(one, other) or all(isinstance(n, Real) and n != n for n in (one, other))
 
 
 def _last_values(values: list[object]) -> np.ndarray:
