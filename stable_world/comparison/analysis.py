@@ -8,7 +8,7 @@ import numpy as np
 
 from stable_world import stats
 from stable_world.comparison.criterion import Criterion
-from stable_world.comparison.estimates import Side, contrast, mean_of, run_means
+from stable_world.comparison.estimates import Side, are_alike, contrast, mean_of, run_means
 from stable_world.comparison.findings import (
     Difference,
     FactorEffect,
@@ -146,6 +146,7 @@ def _pair(
         "probability_of_improvement": stats.probability_of_improvement(before, after),
         "scenarios_won": won,
         "scenarios_lost": lost,
+        "all_alike": are_alike(first, second),
     }
     if sequential:
         outcomes = first[0][0]["success"] > 0, second[0][0]["success"] > 0

@@ -16,7 +16,7 @@ from stable_world.comparison.estimates import pairs_of
 from stable_world.comparison.outside import LISTED, Cell, Run, read_method
 from stable_world.comparison.report import Report
 from stable_world.comparison.scores import ONE_ENV, Grid, Scores, by_scenario, cells_of, key_of
-from stable_world.comparison.trials import read_trials
+from stable_world.comparison.trials import named_rows, read_trials
 from stable_world.core.files import PathLike
 from stable_world.data.reader import DatasetLike
 from stable_world.errors import UsageError, unknown_name
@@ -76,9 +76,10 @@ def compare_results(
     """
     asked, notes = None if metric is None else as_metric(metric), list[str]()
     given: _Given = {}
+    uses: dict[str, str | None] = {}
     if is_table := isinstance(results, str | os.PathLike):
         column = str(asked.value) if asked else None
-        trials, notes = read_trials(Path(str(results)).expanduser(), columns or {}, column)
+        trials, uses, notes = read_trials(Path(str(results)).expanduser(), columns or {}, column)
         for name, runs in trials.items():
             own: list[Run] = [run.get(ONE_ENV) or dict(run) for run in runs]
             given[name] = own if len(own) > 1 else own[0]
@@ -106,7 +107,8 @@ def compare_results(
     if reference_scores is not None:
         ranges = _checked_ranges(reference_scores, list(grid))
         given = _mapped(given, lambda cell, name: _with_range(cell, ranges[name]))
-    return Report(given, warnings=notes, metric=asked, same_scale=bool(same_scale)).deliver(out)
+    report = Report(given, warnings=notes, metric=asked, same_scale=bool(same_scale), columns=uses)
+    return report.deliver(out)
 
 
 def _mapped(given: _Given, change: Callable[[Cell, str], Cell]) -> _Given:
@@ -195,7 +197,7 @@ def _outside_scores(cell: Cell, metric: Metric, paired: bool | None, is_table: b
 
 
 def _pairing_notes(grid: Grid[Cell], paired: bool | None) -> Iterator[str]:
-    left_out = 0
+    left_out, rows = 0, set[int]()
     for scenario, methods in grid.items():
         (reference, first), *others = methods.items()
         for name, runs in others:
@@ -208,17 +210,23 @@ def _pairing_notes(grid: Grid[Cell], paired: bool | None) -> Iterator[str]:
                         f"paired=True needs the same trials for each policy, but {reference!r} has "
                         f"{len(one)} and {name!r} has {len(other)}{where}, not all with a partner."
                     )
-                left_out += lone if pairs else 0
+                if pairs:
+                    left_out += lone
+                    for cell, kept in zip((one, other), pairs, strict=True):
+                        rows.update(np.delete(cell.rows, kept).tolist() if cell.rows else ())
     if left_out:
+        which = named_rows(sorted(rows)) if rows else f"{left_out} in all"
         yield (
-            f"Trials that the other policy has no partner for, {left_out} in all, count in the "
-            "means but not in the verdicts. Pass paired=False (--no-paired) to use every trial."
+            f"Some trials have no partner from the same start ({which}). A policy's mean counts "
+            "all its trials, but a difference and its verdict count only the pairs, so the "
+            "difference is not quite one mean minus the other. Add the missing trials, or pass "
+            "paired=False (--no-paired) to use every trial."
         )
 
 
 def _is_partial_credit(grid: Grid[Cell], metric: Metric) -> bool:
     values = np.concatenate([Scores.of(cell)[key_of(metric)] for cell in cells_of(grid)])
-    return metric.value == "score" and 0 <= values.min() <= values.max() <= 1
+    return metric.value == "score" and 0 <= np.nanmin(values) <= np.nanmax(values) <= 1
 
 
 def _checked_ranges(

@@ -120,8 +120,8 @@ def _against(main: MainTable) -> Iterator[Block]:
             if row.level != "overall" and (pair := row.pair(name))
         }
         figure = replace(main.forest(name), ticks=whole.ticks).figure(Table.of("Scenario", cells))
-        if data["has_overall"]:
-            yield Details(f"{name}, by scenario", [figure], open=len(pairs) <= _FEW or not place)
+        if len(pairs) > _FEW:
+            yield Details(f"{name}, by scenario", [figure], open=not place)
         else:
             yield from (Paragraph(f"{name}, by scenario:"), figure)
 

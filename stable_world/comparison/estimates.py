@@ -139,6 +139,24 @@ def pairs_of(one: Scores, other: Scores) -> tuple[np.ndarray, np.ndarray] | None
     return (first, second) if 2 * len(first) > max(len(one), len(other)) else None
 
 
+def are_alike(reference: Side, variant: Side) -> bool:
+    """Whether every episode has a partner, with the same values."""
+
+    def cells_agree(one: Scores, other: Scores) -> bool:
+        pairs = pairs_of(one, other)
+        if pairs is None or not len(pairs[0]) == len(one) == len(other):
+            return False
+        return all(
+            np.array_equal(one[key][pairs[0]], other[key][pairs[1]], equal_nan=True)
+            for key in one.values.keys() & other.values.keys()
+        )
+
+    return all(
+        len(ones) == len(others) and all(map(cells_agree, ones, others))
+        for ones, others in zip(reference, variant, strict=True)
+    )
+
+
 def _sample(side: Side, key: str, kept: _Kept, number: int) -> Sample:
     """``number`` keeps the unpaired episodes of two sides apart."""
     values, starts, places, used = [], [], [], number << 40

@@ -83,6 +83,8 @@ class Pair(Difference):
     probability_of_improvement: float
     scenarios_won: int
     scenarios_lost: int
+    #: Whether both had the same episodes, with every score of each the same.
+    all_alike: bool
     largest_plausible: NotRequired[float]
     difference_to_show: NotRequired[float]
     #: In each scenario. Methods with several runs have ``runs_needed`` instead.
@@ -128,5 +130,7 @@ class Findings(Section):
     scenarios: dict[str, ScenarioSection]
     robustness: dict[str, list[FactorEffect]]
     seeds: list[int]
+    #: For a table of trials, what each heading was read as, or None.
+    columns: dict[str, str | None]
     warnings: list[str]
     settings: dict[str, Json]

@@ -42,6 +42,7 @@ class Report(BaseReport):
         metric: The ``Metric`` that was asked for. None is success, or else the return.
         same_scale: Whether the metric was said to mean the same in every scenario.
         scenario_clips: For a suite, such videos by scenario. They show each method's first run.
+        columns: For a table of trials, what each heading was read as, or None if it was ignored.
     """
 
     results: Methods[EvalResult | Scores]
@@ -52,6 +53,7 @@ class Report(BaseReport):
     metric: Metric | None = field(default=None, kw_only=True)
     same_scale: bool = field(default=False, kw_only=True)
     scenario_clips: Mapping[str, Clips] = field(default_factory=dict, kw_only=True)
+    columns: Mapping[str, str | None] = field(default_factory=dict, kw_only=True)
 
     @cached_property
     def criterion(self) -> Criterion:
@@ -71,6 +73,7 @@ class Report(BaseReport):
         - ``p_value``, ``p_adjusted``, ``test``: the p-value before and after Holm's correction, and
           the test's name.
         - ``episodes_needed`` or ``runs_needed``: if undecided, about how many would settle it.
+        - ``all_alike``: whether every score of every episode is the same for both.
 
         The list is empty for a single policy, and where the scenarios' scales may differ. Each
         scenario's own pairs are in ``to_dict()["scenarios"]``.
@@ -247,6 +250,7 @@ class Report(BaseReport):
             "scenarios": self._scenarios,
             "robustness": analysis.robustness_of(self._scores, conditions, criterion),
             "seeds": self._seeds(next(iter(self._cells))),
+            "columns": dict(self.columns),
             "warnings": self._warnings(),
             "settings": self._settings(),
         }

@@ -35,6 +35,8 @@ class Scores:
     seconds_per_action: float = math.nan
     group: str | None = None
     reference_scores: tuple[float, float] | None = None
+    #: Each trial's row, if they come from a table.
+    rows: Sequence[int] = field(default=(), repr=False)
 
     @classmethod
     def of(cls, result: "EvalResult | Scores", metric: Metric | None = None) -> "Scores":

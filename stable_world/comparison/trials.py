@@ -8,7 +8,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from stable_world.errors import NotFoundError, UsageError, unknown_name
 COLUMNS = ("policy", "success", "score", "scenario", "task", "group", "run", "episode")
 #: The headings may have this many rows of titles and notes above them.
 MAX_TITLE_ROWS = 100
+_MOST_NAMED = 20
 _OUTCOMES = {
     **dict.fromkeys(("true", "yes", "y", "success", "pass", "✓", "✔"), 100.0),
     **dict.fromkeys(("false", "no", "n", "failure", "fail", "✗", "✘"), 0.0),
@@ -42,16 +43,30 @@ class _Table:
     #: By the number that a spreadsheet shows beside the row.
     rows: dict[int, list[str]]
 
+    @property
+    def used(self) -> list[str]:
+        return [name for name in self.places if name != "task" or "scenario" not in self.places]
+
     def error(self, row: int, cause: str) -> UsageError:
         return UsageError(f"Row {row} of {self.path}: {cause}")
 
     def cells(self, column: str) -> Iterator[tuple[int, str]]:
         place = self.places[column]
-        for row, cells in self.rows.items():
-            if not (text := "".join(cells[place : place + 1])):
-                heading = self.headings[place]
-                raise self.error(row, f"its {heading!r} is empty. Fill it in, or delete the row.")
-            yield row, text
+        return ((row, "".join(cells[place : place + 1])) for row, cells in self.rows.items())
+
+    def gaps(self, columns: Iterable[str]) -> str:
+        """Names the empty cells of these columns, if there are any."""
+        empty = {name: [row for row, text in self.cells(name) if not text] for name in columns}
+        return "; ".join(
+            f"{self.headings[self.places[name]]!r} is empty in {named_rows(rows)}"
+            for name, rows in empty.items()
+            if rows
+        )
+
+    def uses(self) -> dict[str, str | None]:
+        """What each heading is read as."""
+        names = {self.places[name]: name if name in COLUMNS else "the metric" for name in self.used}
+        return {heading: names.get(place) for place, heading in enumerate(self.headings) if heading}
 
     def names(self, column: str) -> list[str]:
         if column not in self.places:
@@ -82,7 +97,8 @@ class _Table:
         return np.array(found)
 
     def numbers(self, column: str) -> np.ndarray:
-        cells = dict(self.cells(column))
+        """NaN for an empty cell."""
+        cells = {row: text for row, text in self.cells(column) if text}
         for row, text in cells.items():
             if not math.isfinite(_number(text)):
                 mend = "Write a plain number, with no unit and no mark for thousands."
@@ -97,18 +113,22 @@ class _Table:
         percent = [row for row, text in cells.items() if text.endswith("%")]
         if percent and any(_number(t) for row, t in cells.items() if not t.endswith("%")):
             raise self.error(percent[0], f"its {column} is in percent, and others are not.")
-        return np.array([_number(text) for text in cells.values()])
+        return np.array([_number(text) for _, text in self.cells(column)])
 
 
 def read_trials(
     path: Path, columns: Mapping[str, str], wanted: str | None
-) -> tuple[Trials, list[str]]:
-    """The trials, and warnings. ``wanted`` is the column that decides, if the user named one."""
+) -> tuple[Trials, dict[str, str | None], list[str]]:
+    """The trials, what each heading was read as, and warnings.
+
+    ``wanted`` is the column that decides, if the user named one.
+    """
     table = _read(path, _headings_of(columns, wanted))
+    numeric = [name for name in table.places if name in ("score", wanted) and name != "success"]
+    if gaps := table.gaps(name for name in table.used if name not in numeric):
+        raise UsageError(f"In {path}, {gaps}. Fill in each, or delete a row that is no trial.")
     values = {"success": table.outcomes()} if "success" in table.places else {}
-    for column in dict.fromkeys(["score", wanted]):
-        if column and column != "success" and column in table.places:
-            values[column] = table.numbers(column)
+    values |= {column: table.numbers(column) for column in numeric}
     if wanted not in (None, *values) or not values:
         raise UsageError(
             f"{path} has no column {wanted or 'success or score'}, only "
@@ -125,18 +145,19 @@ def read_trials(
         places.setdefault(label, []).append(place)
         row, scenario = rows[place], label[2]
         if episodes[place] and (first := seen.setdefault((*label, episodes[place]), row)) != row:
-            raise table.error(
-                row,
-                f"row {first} has the episode {episodes[place]} of {label[0]!r} too. Delete one, "
-                "or add a column scenario or run that tells them apart.",
-            )
+            cause = f"row {first} has the episode {episodes[place]} of {label[0]!r} too."
+            raise table.error(row, f"{cause} {_how_to_tell_apart(table, first, row)}")
         if scenario and group_of.setdefault(scenario, groups[place]) != groups[place]:
             raise table.error(row, f"{scenario!r} is in the group {group_of[scenario]!r} above.")
 
+    deciding = wanted or next(iter(values))
     firsts = {label: rows[own[0]] for label, own in places.items()}
     for label, own in places.items():
         if len(own) == 1 and (sums := [name for name in label if _folded(name) in _SUMS]):
             raise table.error(firsts[label], f"{sums[0]!r} is no trial. Delete the row.")
+        if np.isnan(values[deciding][own]).all():
+            cause = f"{label[0]!r} has no {deciding} in any trial{label[2] and f' of {label[2]!r}'}"
+            raise table.error(firsts[label], f"{cause}. Fill them in, or use another metric.")
     _check_complete(table, firsts)
     runs: dict[str, dict[str, dict[str, Scores]]] = {}
     for (policy, run, scenario), own in places.items():
@@ -144,12 +165,37 @@ def read_trials(
             {key: each[own] for key, each in values.items()},
             numbered(episodes[place] for place in own) if "episode" in table.places else None,
             group=group_of.get(scenario) or None,
+            rows=[rows[place] for place in own],
         )
     # In order of their names, so that runs of one name face each other however rows are sorted.
     trials = {
         n: [each[r] for r in sorted(each, key=lambda r: (len(r), r))] for n, each in runs.items()
     }
-    return trials, [*_unused(table), *_strays(table)]
+    notes = [*_unused(table), *_strays(table)]
+    if gaps := table.gaps(numeric):
+        notes.append(
+            f"{gaps}. Such a trial is left out of that column's means, and with its partner out of "
+            "a verdict on it. That flatters a policy if the cells of its bad trials are empty."
+        )
+    return trials, table.uses(), notes
+
+
+def named_rows(rows: Sequence[int]) -> str:
+    more = f" and {len(rows) - _MOST_NAMED} more" if len(rows) > _MOST_NAMED else ""
+    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:_MOST_NAMED]))}{more}"
+
+
+def _how_to_tell_apart(table: _Table, first: int, second: int) -> str:
+    cells = itertools.zip_longest(table.headings, table.rows[first], table.rows[second])
+    uses = table.uses()
+    differing = [h for h, one, other in cells if h and not uses[h] and (one or "") != (other or "")]
+    if not differing:
+        return "If both are real trials, give each its own episode. If one is a copy, delete it."
+    return (
+        f"They differ in columns that are not read: {', '.join(map(repr, differing))}. If one of "
+        f"those is the scenario or the run, say so, as in columns={{'scenario': {differing[0]!r}}} "
+        "(--columns). Otherwise give each trial its own episode."
+    )
 
 
 def _check_complete(table: _Table, firsts: dict[tuple[str, str, str], int]) -> None:
@@ -198,7 +244,7 @@ def _read(path: Path, wanted: Mapping[str, str]) -> _Table:
         raise UsageError(
             f"Row {row} of {path} is not UTF-8 text. Save the sheet as 'CSV UTF-8'."
         ) from None
-    first, separator = _find_headings(path, text, _folded(wanted.get("policy", "policy")))
+    first, separator = _find_headings(path, text, wanted.get("policy", "policy"))
     rows = dict(itertools.islice(_rows(path, text, separator), first - 1, None))
     headings = rows.pop(first)
     folded = [_folded(each) for each in headings]
@@ -221,19 +267,25 @@ def _read(path: Path, wanted: Mapping[str, str]) -> _Table:
 
 def _find_headings(path: Path, text: str, policy: str) -> tuple[int, str]:
     """The first row that has a cell ``policy`` among others, and the separator that shows it."""
-    found = []
+    found, widest = [], list[str]()
     for separator in ",;\t|":
         for row, cells in itertools.islice(_rows(path, text, separator, False), MAX_TITLE_ROWS + 1):
-            if policy in map(_folded, cells) and sum(map(bool, cells)) > 1:
+            widest = max(widest, filled := list(filter(None, cells)), key=len)
+            if _folded(policy) in map(_folded, filled) and len(filled) > 1:
                 found.append((row, separator))
-    if not found:
+    if found:
+        return min(found)
+    if len(widest) < 2:
         raise UsageError(
-            f"{path} has no row of headings with {policy!r} and others in its first "
-            f"{MAX_TITLE_ROWS + 1} rows; it begins {text[:80]!r}. It needs a row for each trial, "
-            "with the columns policy, and success or score. Name yours, as in "
-            "columns={'policy': 'Model'} (--columns)."
+            f"{path} has no row of headings in its first {MAX_TITLE_ROWS + 1} rows. It needs the "
+            "columns policy, and success or score, and below them a row for each trial."
         )
-    return min(found)
+    raise UsageError(
+        f"No column of {path} is called {policy!r}. The headings are: "
+        f"{', '.join(repr(each[:40]) for each in widest[:_MOST_NAMED])}. Say which names the "
+        "policy and which the outcome, as in columns={'policy': 'Model', 'success': 'Worked'} "
+        "(--columns policy=Model success=Worked)."
+    )
 
 
 def _rows(
@@ -258,7 +310,8 @@ def _unused(table: _Table) -> Iterator[str]:
         )
     meanings = {"seed": "run"} | {name: name for name in ("run", "episode", "scenario", "task")}
     for place, heading in enumerate(table.headings):
-        near = difflib.get_close_matches(_folded(heading), meanings, 1, 0.7)
+        stem = re.sub(r" (name|id|number|no|#)$", "", _folded(heading))
+        near = difflib.get_close_matches(stem, meanings, 1, 0.7)
         if near and place not in table.places.values() and meanings[near[0]] not in table.places:
             name = meanings[near[0]]
             yield (

@@ -1,7 +1,7 @@
 """A comparison's findings, in sentences."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from stable_world.comparison.criterion import Criterion
 from stable_world.comparison.findings import TONES, FactorEffect, Findings, Pair, Section
@@ -64,11 +64,14 @@ def extent(data: Findings, env: str) -> str:
 def verdict(pair: Pair, data: Findings, criterion: Criterion) -> str:
     is_decided = pair["verdict"] != "undecided"
     text = _decided(pair, criterion) if is_decided else _undecided(pair, data, criterion)
-    if len(data["scenarios"]) > 1:
+    if len(data["scenarios"]) > 1 and not pair["all_alike"]:
         text += (
             f" {pair['variant']} is ahead in {pair['scenarios_won']} of {len(data['scenarios'])} "
             f"scenarios, and behind in {pair['scenarios_lost'] or 'none'}."
         )
+        names = _scenarios_by_verdict(data, pair["variant"])
+        if (names["better"] or names["worse"]) and not criterion.is_last_resort:
+            text += f" Taken one at a time, it is {_where(names)}."
     first, second = data["policies"][pair["reference"]], data["policies"][pair["variant"]]
     unexplained = abs(second["success_rate"] - first["success_rate"] - pair["difference"])
     if criterion.is_rate and pair["test"] == "clustered t" and unexplained > 0.5:
@@ -89,21 +92,33 @@ def shared_verdict(pairs: Sequence[Pair], criterion: Criterion) -> str:
 
 def by_scenario(data: Findings, variant: str) -> tuple[str, Tone]:
     """A variant's verdicts, where there is no overall one."""
+    names = _scenarios_by_verdict(data, variant)
+    decided = [verdict for verdict in ("better", "worse") if names[verdict]]
+    text = f"{variant} against {next(iter(data['policies']))}: {_where(names)}."
+    return text, TONES[decided[0]] if len(decided) == 1 else "plain"
+
+
+def _scenarios_by_verdict(data: Findings, variant: str) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {"better": [], "worse": [], "undecided": []}
     for name, section in data["scenarios"].items():
         names[next(p["verdict"] for p in section["pairs"] if p["variant"] == variant)].append(name)
-    parts = [
+    return names
+
+
+def _where(names: Mapping[str, Sequence[str]]) -> str:
+    return "; ".join(
         f"{verdict} in {_and(each) if len(each) <= 4 else f'{len(each)} scenarios'}"
         for verdict, each in names.items()
         if each
-    ]
-    decided = [verdict for verdict in ("better", "worse") if names[verdict]]
-    text = f"{variant} against {next(iter(data['policies']))}: {'; '.join(parts)}."
-    return text, TONES[decided[0]] if len(decided) == 1 else "plain"
+    )
 
 
 def caveats(data: Findings) -> Iterator[str]:
     """What a reader must know beside the verdict."""
+    if columns := data["columns"]:
+        read = [f"{heading!r} as {use}" for heading, use in columns.items() if use]
+        ignored = [repr(heading) for heading, use in columns.items() if not use]
+        yield f"Columns read: {', '.join(read)}. Ignored: {', '.join(ignored) or 'none'}."
     pairs = _all_pairs(data)
     if not all(pair["paired"] for pair in pairs):
         which = "Some of the" if any(pair["paired"] for pair in pairs) else "The"
@@ -170,8 +185,9 @@ def method(data: Findings, criterion: Criterion) -> str:
     parts.append("The level is 5% after Holm's correction; intervals are at 95% and unadjusted.")
     if data["scenarios"]:
         parts.append(
-            "Overall verdicts, groups and scenarios are a family of tests each. The claim is about "
-            "these scenarios, not others like them."
+            "Testing many scenarios gives many chances of a false verdict, so each needs more "
+            "evidence than its interval suggests. That does not affect the overall verdict, which "
+            "is about these scenarios, not others like them."
         )
     parts.append("Undecided does not mean equal.")
     if all(len(each["run_means"]) == 1 for each in data["policies"].values()):
@@ -196,8 +212,18 @@ def _undecided(pair: Pair, data: Findings, criterion: Criterion) -> str:
     elif criterion.name != "success":
         question += f" by {criterion.quantity}"
     text = f"It is undecided whether {variant} {question}."
+    plausible = (
+        f"The true difference may be anywhere from {criterion.number(low, '+')} to "
+        f"{criterion.amount(high, '+')}."
+    )
     if math.isinf(pair["largest_plausible"]):
         return f"{text} One start cannot tell: run {unit} that start differently."
+    if pair["all_alike"]:
+        text = (
+            f"Every one of the {pair['compared']} {unit} went alike for {variant} and {reference}."
+        )
+        text += " Whether others would too is undecided."
+        return f"{text} {plausible}" if pair["largest_plausible"] else text
     if not pair["largest_plausible"]:
         return f"{text} They scored alike in each of the {pair['compared']} {unit}."
     gap, run = pair["metric_difference"], f"a run of about {needed(pair, data)}"
@@ -208,11 +234,10 @@ def _undecided(pair: Pair, data: Findings, criterion: Criterion) -> str:
     if pair["difference_to_show"] == abs(gap):
         size, side = criterion.amount(abs(gap), points=_IN_FULL), "higher" if gap > 0 else "lower"
         text += f" It scored {size} {side} here, but that could be chance."
-    text += (
-        f" The true difference may be anywhere from {criterion.number(low, '+')} to "
-        f"{criterion.amount(high, '+')}. If the gap really is "
-        f"{criterion.amount(pair['difference_to_show'])}, {run} would probably show it."
-    )
+    else:
+        text += " They scored the same here."
+    to_show = criterion.amount(pair["difference_to_show"])
+    text += f" {plausible} If the gap really is {to_show}, {run} would probably show it."
     if low > 0 or high < 0:
         text += " Although that range leaves out 0, the test asks for more evidence."
     return text

@@ -182,8 +182,14 @@ def test_a_table_as_spreadsheets_save_it_gives_the_same_result(table, saved):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN + "new,10,\n", "Row 22 .* 'success' is empty"),
-        (CLEAN + ",10,1\n", "Row 22 .* 'policy' is empty"),
+        (CLEAN + "new,10,\n", "'success' is empty in row 22"),
+        (CLEAN + ",10,\nnew,11\n", "'policy' is empty in row 22; 'success' .* rows 22, 23[.]"),
+        (CLEAN + "new,10,\n" * 25, "rows 22, 23, .*, 41 and 5 more"),
+        ("policy,score\na,1\nb,\nb,\n", "Row 3 .* 'b' has no score in any trial"),
+        (
+            "policy,Day,Chore,episode,success\na,1,x,1,1\na,1,y,1,0\n",
+            "Row 3 .* not read: 'Chore'.* columns={'scenario': 'Chore'}",
+        ),
         (CLEAN + "new,10,0.5\n", "Row 22 .* partial credit"),
         (CLEAN + "New,10,1\n", "Row 22 .* row 12 is 'new'"),
         (CLEAN + "ｎｅｗ.,10,1\n", "Row 22 .* row 12 is 'new'"),
@@ -200,7 +206,10 @@ def test_a_table_as_spreadsheets_save_it_gives_the_same_result(table, saved):
         ("policy,success,success\na,1,0\n", "Row 1 .* 2 columns"),
         ("policy,task,success\na,x,1\na,y,1\nb,x,1\n", "Row 4 .* 'b' has no trial .* 'y' of row 3"),
         ("policy,outcome\na,1\n", "no column success or score"),
-        ("model,success\na,1\n", "no row of headings"),
+        (
+            "May\nmodel;success\na;1\n",
+            "No column .* 'policy'. The headings are: 'model', 'success'",
+        ),
         (HEAD, "no trials below"),
         ("", "no row of headings"),
     ],
@@ -231,9 +240,53 @@ def test_partial_credit_by_task_and_run_under_other_headings(table, half):
 
 
 def test_a_trial_without_a_partner_is_left_out_and_said(table):
-    with pytest.warns(StableWorldWarning, match="no partner for, 1 in all"):
+    with pytest.warns(StableWorldWarning, match=r"no partner .* \(row 22\).* one mean minus"):
         assert table(CLEAN + "new,10,0\n").pairs[0]["difference"] == pytest.approx(60)
     assert table(CLEAN + "new,10,0\n", paired=False).pairs[0]["test"] == "mid-p Fisher"
+
+
+def test_a_trial_without_a_number_is_left_out_of_that_metric_alone(table, tmp_path):
+    content = "policy,episode,success,Time\na,1,1,9\na,2,1,\na,3,0,7\nb,1,1,5\nb,2,1,1\nb,3,1,6\n"
+    with pytest.warns(StableWorldWarning, match="'Time' is empty in row 3. .* left out"):
+        data = table(content, metric="Time", out=tmp_path).to_dict()
+    assert (data["pairs"][0]["compared"], data["pairs"][0]["metric_difference"]) == (2, -2.5)
+    assert (data["policies"]["a"]["metric_mean"], data["policies"]["a"]["successes"]) == (8, 2)
+
+
+def test_the_report_says_which_columns_were_read(table):
+    content = "Model,Task name,success,Notes\na,x,1,\nb,x,0,\n"
+    with pytest.warns(StableWorldWarning, match="columns={'task': 'Task name'}"):
+        text = said(table(content, columns={"policy": "Model"}))
+    assert "read: 'Model' as policy, 'success' as success. Ignored: 'Task name', 'Notes'." in text
+
+
+def test_the_headline_names_scenarios_with_a_verdict_and_the_text_has_their_p_values():
+    old = {"reach": [1] * 5 + [0], "drawer": [1] * 6, "window": [0] * 6}
+    new = {"reach": [0] * 6, "drawer": [1] * 6, "window": [1] * 6}
+    text = said(sw.compare_results({"old": old, "new": new}, paired=True))
+    assert "it is better in window; undecided in reach and drawer." in text
+    assert "reach -83.3 -97.0 to -11.8 0.062 undecided" in text
+
+
+def test_results_of_the_same_episodes_are_equal_and_the_report_says_so(tmp_path):
+    def run(rate, num_envs):
+        with world_of(Coin, Chance(rate), num_envs=num_envs) as world:
+            return world.evaluate(12, seed=0, eval_keys=["success"])
+
+    one, same, other = run(0.5, 1), run(0.5, 3), run(0.9, 1)
+    assert np.isnan(one.steps_to_success).any()
+    assert one == same == sw.load_result(one.save(tmp_path / "one.json"))
+    assert (one != same, one != other, one == other, one == 3) == (False, True, False, False)
+    text = said(sw.compare_results({"a": one, "b": same}))
+    assert "Every one of the 12 episodes went alike" in text and "If the gap" not in text
+    same["episode_returns"][3] += 1e-9
+    assert one != same and "went alike" not in said(sw.compare_results({"a": one, "b": same}))
+
+
+def test_equal_means_are_not_episodes_that_went_alike():
+    for second, paired in ((OLD, False), (OLD[::-1], True)):
+        text = said(sw.compare_results({"a": OLD, "b": second}, paired=paired))
+        assert "They scored the same here" in text and "went alike" not in text
 
 
 def test_a_name_that_comes_once_may_be_misspelled(table):
