@@ -27,7 +27,8 @@ _per_thread = threading.local()
 
 def compress(frame: np.ndarray, level: int = ZSTD_LEVEL) -> bytes:
     """One zstd frame that states its content size, as HDF5's filter needs."""
-    return _zstd(level).compress(np.ascontiguousarray(frame))  # type: ignore[arg-type]
+    data = _zstd(level).compress(np.ascontiguousarray(frame))  # type: ignore[arg-type]
+    return bytes(memoryview(data))  # zstandard's result keeps the room of a whole frame.
 
 
 def decompressor() -> zstandard.ZstdDecompressor:
