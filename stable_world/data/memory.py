@@ -27,5 +27,5 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         memory = np.empty(size, np.uint8)
     # NumPy makes ``lent`` the base of all its views, since what lies behind it is no array.
     lent = np.frombuffer(memory[:size].data, dtype)
-    weakref.finalize(lent, _spare.append, memory)
+    weakref.finalize(lent, _spare.append, memory).atexit = False  # It may still be held then.
     return lent.reshape(shape)
