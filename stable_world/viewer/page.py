@@ -16,7 +16,6 @@ from stable_world.viewer.summary import DatasetSummary, summarize
 
 
 @overload
-@with_verbosity
 def view_dataset(
     dataset: DatasetLike,
     out: PathLike,
@@ -28,7 +27,6 @@ def view_dataset(
 
 
 @overload
-@with_verbosity
 def view_dataset(
     dataset: DatasetLike,
     out: None = None,
