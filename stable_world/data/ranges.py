@@ -1,14 +1,13 @@
 """Stretches of a file's bytes."""
 
 import bisect
-import math
 from collections.abc import Iterable
 
 #: Its first byte, and the one after its last.
 Span = tuple[int, int]
 
 
-def merged(spans: Iterable[Span], gap: int, longest: float = math.inf) -> list[Span]:
+def merged(spans: Iterable[Span], gap: int, longest: int) -> list[Span]:
     """Fewer spans that cover these, by joining those that are at most ``gap`` apart."""
     joined: list[Span] = []
     for start, stop in sorted(spans):
