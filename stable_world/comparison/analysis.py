@@ -8,7 +8,14 @@ import numpy as np
 
 from stable_world import stats
 from stable_world.comparison.criterion import Criterion
-from stable_world.comparison.estimates import Side, are_alike, contrast, mean_of, run_means
+from stable_world.comparison.estimates import (
+    Side,
+    are_alike,
+    compared_means,
+    contrast,
+    mean_of,
+    run_means,
+)
 from stable_world.comparison.findings import (
     Difference,
     FactorEffect,
@@ -136,7 +143,7 @@ def _pair(
     title: str,
 ) -> Pair:
     first, second = sides[reference], sides[variant]
-    before, after = (criterion.sign * run_means(side, criterion.key) for side in (first, second))
+    before, after = (criterion.sign * each for each in compared_means(first, second, criterion.key))
     is_level = np.isclose(after.mean(0), before.mean(0), 1e-12, 0)
     lost, won = stats.lost_and_won((after.mean(0) - before.mean(0))[~is_level])
     pair: Pair = {

@@ -46,23 +46,24 @@ def mean_of(side: Side, key: str) -> tuple[float, stats.Interval]:
     return mean, (max(0.0, min(low, least)), min(float(top), max(high, most)))
 
 
-def run_means(side: Side, key: str) -> np.ndarray:
+def run_means(side: Side, key: str, kept: _Kept | None = None) -> np.ndarray:
     """``(runs, scenarios)``."""
-    known = [[cell[key][~np.isnan(cell[key])] for cell in runs] for runs in side]
+    known = [
+        [cell[key][rows] for cell, rows in zip(runs, its_kept, strict=True)]
+        for runs, its_kept in zip(side, kept or _known(side, key), strict=True)
+    ]
     return np.array([[each.mean() if each.size else np.nan for each in runs] for runs in known]).T
+
+
+def compared_means(reference: Side, variant: Side, key: str) -> tuple[np.ndarray, np.ndarray]:
+    """The ``run_means`` of each, over only the episodes that a verdict counts."""
+    kept, _ = _compared(reference, variant, key)
+    return run_means(reference, key, kept[0]), run_means(variant, key, kept[1])
 
 
 def contrast(reference: Side, variant: Side, key: str, *, as_verdict: bool = False) -> Contrast:
     """Variant minus reference. With ``as_verdict``, values of only 0 and 1 are a rate."""
-    kept = _known(reference, key), _known(variant, key)
-    is_paired = True
-    for scenario, runs in enumerate(zip(reference, variant, strict=True)):
-        for run, (one, other) in enumerate(zip(*runs, strict=False)):
-            pairs = pairs_of(one, other)
-            is_paired &= pairs is not None
-            if pairs is not None:
-                both = ~np.isnan(one[key][pairs[0]] + other[key][pairs[1]])
-                kept[0][scenario][run], kept[1][scenario][run] = pairs[0][both], pairs[1][both]
+    kept, is_paired = _compared(reference, variant, key)
     if not all(map(_has_values, kept)):
         return Contrast(stats.PairedDifference(math.nan, _UNKNOWN, 1.0, 0, 0), "paired t", 0, False)
     count = min(sum(len(rows) for runs in each for rows in runs) for each in kept)
@@ -169,6 +170,20 @@ def _sample(side: Side, key: str, kept: _Kept, number: int) -> Sample:
             used += len(cell)
     run_of, scenario_of = np.repeat(places, [len(each) for each in values], 0).T
     return Sample(np.concatenate(values), run_of, scenario_of, np.concatenate(starts))
+
+
+def _compared(reference: Side, variant: Side, key: str) -> tuple[tuple[_Kept, _Kept], bool]:
+    """The episodes of each that count in a difference, and whether all of them are pairs."""
+    kept = _known(reference, key), _known(variant, key)
+    is_paired = True
+    for scenario, runs in enumerate(zip(reference, variant, strict=True)):
+        for run, (one, other) in enumerate(zip(*runs, strict=False)):
+            pairs = pairs_of(one, other)
+            is_paired &= pairs is not None
+            if pairs is not None:
+                both = ~np.isnan(one[key][pairs[0]] + other[key][pairs[1]])
+                kept[0][scenario][run], kept[1][scenario][run] = pairs[0][both], pairs[1][both]
+    return kept, is_paired
 
 
 def _known(side: Side, key: str) -> _Kept:

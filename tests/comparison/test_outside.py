@@ -253,6 +253,17 @@ def test_a_trial_without_a_number_is_left_out_of_that_metric_alone(table, tmp_pa
     assert (data["policies"]["a"]["metric_mean"], data["policies"]["a"]["successes"]) == (8, 2)
 
 
+@pytest.mark.parametrize("last", ["b,{0},4,\n", ""], ids=["empty", "missing"])
+def test_scenarios_ahead_are_counted_on_the_trials_that_the_verdict_counts(table, last):
+    rows = "a,{0},1,0.1\na,{0},2,0.1\na,{0},3,0.1\na,{0},4,0.9\n"
+    rows += "b,{0},1,0.2\nb,{0},2,0.21\nb,{0},3,0.19\n" + last
+    with pytest.warns(StableWorldWarning):
+        report = table("policy,scenario,episode,score\n" + rows.format("x") + rows.format("y"))
+    (pair,) = report.pairs
+    assert (pair["verdict"], pair["scenarios_won"], pair["scenarios_lost"]) == ("better", 2, 0)
+    assert pair["probability_of_improvement"] == 1
+
+
 def test_the_report_says_which_columns_were_read(table):
     content = "Model,Task name,success,Notes\na,x,1,\nb,x,0,\n"
     with pytest.warns(StableWorldWarning, match="columns={'task': 'Task name'}"):
