@@ -26,6 +26,11 @@ def job_store() -> "torch.distributed.Store":
     return torch.distributed.distributed_c10d._get_default_store()
 
 
+def is_storage_loader(function: object) -> bool:
+    """Whether it is what a pickle calls to turn bytes into a tensor's storage."""
+    return function is torch.storage._load_from_bytes
+
+
 def own_attributes(module: torch.nn.Module) -> dict[str, object]:
     """Its parameters, buffers and plain attributes, unset ones too, without its submodules."""
     parts = vars(module) | module._parameters | module._buffers

@@ -121,7 +121,7 @@ class Gpu(NamedTuple):
 
 
 def load_storage(content: bytes) -> object:
-    """As ``torch.storage._load_from_bytes``, onto a GPU that this process has."""
+    """Unpickle a tensor's storage as torch does, but onto a GPU that this process has."""
     import torch
 
     def restore(storage: torch.types.Storage, place: str) -> torch.types.Storage:

@@ -127,9 +127,12 @@ class Runner:
                 return place.here() if isinstance(place, devices.Gpu) else parts[place]
 
             def find_class(self, module: str, name: str) -> object:
-                if (module, name) == ("torch.storage", "_load_from_bytes"):
-                    return devices.load_storage
-                return super().find_class(module, name)
+                found = super().find_class(module, name)
+                if module.startswith("torch."):  # A worker without torch is spared its import.
+                    from stable_world.quirks.torch import is_storage_loader
+
+                    return devices.load_storage if is_storage_loader(found) else found
+                return found
 
         policy, self._assignment = Unpickler(io.BytesIO(job.policy_and_assignment)).load()
         self._driver = PolicyDriver(policy, self._pool)
