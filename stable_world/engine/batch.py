@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -66,6 +66,9 @@ class EnvBatch(Protocol[Result]):
 
     def wait(self) -> Iterable[None]:
         """Finish the work, with a sign of life now and then."""
+
+    def draw_every_frame(self) -> None:
+        """Skip none in the episodes that start after the next ``close``."""
 
     def close(self) -> None:
         """Drop the episodes that are running. Others may be started afterwards."""
@@ -175,6 +178,9 @@ class LocalBatch(Generic[Result]):
                 elif not self._show(position):
                     break
         time.physics += perf_counter() - began - (time.scoring - scoring)
+
+    def draw_every_frame(self) -> None:
+        self._assignment = replace(self._assignment, skips_frames=False)
 
     def close(self) -> None:
         self._chunks = {}

@@ -182,6 +182,8 @@ class _Loop(Generic[Result]):
         if self._untouched is not None and self._untouched != glimpse_global_generators():
             # The policy draws from them, or an env as it steps. Only waves make that repeat.
             self._driver.keep_to_waves()
+            if self._driver.reads_infos:  # In waves it sees the envs that have ended too.
+                batch.draw_every_frame()
             self._restart()
         elif batch.lost and not self._refills:
             self._restart()

@@ -1,3 +1,4 @@
+import contextlib
 import re
 
 import numpy as np
@@ -300,3 +301,31 @@ def test_a_result_says_where_the_time_went():
 )
 def test_the_advice_follows_the_largest_share(times, advice):
     assert re.search(advice, str(TimeSpent(policy=1, calls=5, rows=50, **times)))
+
+
+@pytest.mark.parametrize("env_workers", [0, 1])
+def test_a_policy_that_falls_back_to_waves_sees_the_last_frame_of_an_ended_episode(env_workers):
+    keys = set()
+
+    class Noisy(sw.policy.ChunkedPolicy):
+        def get_chunks(self, infos, envs):
+            keys.update(infos)
+            return np.random.random((len(envs), 1, 2))
+
+    arguments = {"num_envs": 2, "env_workers": env_workers, "image_shape": (16, 16)}
+    evaluate(Noisy(), 2, lambda: Uneven([14, 18]), **arguments)
+    assert {key for key in keys if key.startswith("pixels")} == {"pixels"}
+
+
+@pytest.mark.parametrize("on_error", ["raise", "continue"])
+def test_the_infos_can_be_read_after_a_failure_in_an_evaluation_that_skipped_frames(on_error):
+    def fail(seed, step):
+        if (seed, step) == (1, 16):
+            raise OSError("The simulator is gone.")
+
+    view = {"num_envs": 2, "image_shape": (16, 16), "history_size": 3}
+    with world_of(lambda: Uneven([14, 18], fail), sw.policy.RandomPolicy(), **view) as world:
+        with pytest.raises(OSError) if on_error == "raise" else contextlib.nullcontext():
+            world.evaluate(2, seed=0, on_error=on_error)
+        assert "pixels" not in world.envs.slots[0].history.rows[-2]
+        assert world.infos["pixels.present"].tolist() == [[True] * 3, [False, False, True]]

@@ -88,7 +88,7 @@ class ProcessBatch(Generic[Result]):
     def __init__(self, host: "ProcessPool", assignment: Assignment[Result]) -> None:
         self._host, self._shadows, self._count = host, host.shadows, host.env_workers
         self._on_error = assignment.on_error
-        self._assignment = pickled(assignment, "The success rule or a metric")
+        self._assign(assignment)
         self._assigned: set[int] = set()
         self._joining, self._chunk_length = _Joining(len(host.shadows)), 1
         #: By position: each episode that has not ended, the call at which a new one joins, and what
@@ -119,7 +119,7 @@ class ProcessBatch(Generic[Result]):
             )
         processes = {number: self._host.process(number) for number in starts}  # Side by side.
         for number, process in processes.items():
-            assignment = None if number in self._assigned else self._assignment
+            assignment = None if number in self._assigned else self._pickled
             self._assigned.add(number)
             process.ask(Request(starts[number], assignment=assignment))
 
@@ -170,6 +170,9 @@ class ProcessBatch(Generic[Result]):
         if is_wave:
             idle_the_rest(self._shadows)
 
+    def draw_every_frame(self) -> None:
+        self._assign(replace(self._assignment, skips_frames=False))
+
     def close(self) -> None:
         for number, process in list(self._host.processes.items()):
             if process.busy:
@@ -180,6 +183,10 @@ class ProcessBatch(Generic[Result]):
         parts = {key: getattr(self._work, key) / self._count for key in _WORK}
         waiting = max(0.0, self._waited - sum(parts.values()))
         self.time = replace(self.time, **parts, waiting=waiting)
+
+    def _assign(self, assignment: Assignment[Result]) -> None:
+        self._assignment = assignment
+        self._pickled = pickled(assignment, "The success rule or a metric")
 
     def _receive(self) -> None:
         busy = {each.connection: n for n, each in self._host.processes.items() if each.busy}

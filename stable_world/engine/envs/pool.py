@@ -186,9 +186,14 @@ class EnvPool(VectorEnv):
 
     def draw_earlier_frames(self) -> None:
         """The rest of the history after such a run. That takes a replay, so it waits until read."""
+        if not self.closed and any(map(lacks_frames, self._slots)):
+            self.draw_last_frames()  # A run that raised has not.
         for slot in filter(lacks_frames, self._slots):
             spare = None if self.closed else self._spare
-            with contextlib.nullcontext(spare) if spare else lone_slot(self.setup) as env:
+            with (
+                contextlib.suppress(Exception),  # An episode that failed does so again.
+                contextlib.nullcontext(spare) if spare else lone_slot(self.setup) as env,
+            ):
                 draw_again(slot, env)
 
     def _unused_slot(self) -> Slot:

@@ -126,6 +126,9 @@ class VectorBatch(Generic[Result]):
     def wait(self) -> Iterable[None]:
         return ()
 
+    def draw_every_frame(self) -> None:
+        """A simulator skips none."""
+
     def close(self) -> None:
         while self._sinks:
             self._sinks.popitem()[1].discard()
