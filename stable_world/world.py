@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 
+import stable_world as sw
+from stable_world.core.episode import Keep
 from stable_world.core.files import PathLike
 from stable_world.core.progress import notify
 from stable_world.data.paths import dataset_path
@@ -28,9 +30,7 @@ from stable_world.policy.base import Infos, PolicyLike
 from stable_world.provenance.settings import name_of
 
 # Each job is imported when it is first run: together they load HDF5's filters and much else.
-if TYPE_CHECKING:
-    from stable_world.jobs.evaluate.result import EvalResult
-    from stable_world.jobs.record.keeping import Keep
+# Their results are named through the lazy ``sw``, where ``typing.get_type_hints`` finds them too.
 
 
 class World:
@@ -300,7 +300,7 @@ class World:
         skip_keys: Sequence[str] = (),
         on_error: str = "raise",
         frames: Frames = "lossless",
-        keep: "Keep" = None,
+        keep: Keep = None,
     ) -> Path:
         """Record the policy's episodes to an HDF5 file. After a kill, the same call carries on.
 
@@ -363,7 +363,7 @@ class World:
         checkpoint_path: PathLike | None = None,
         video_path: PathLike | None = None,
         same_policy: bool = False,
-    ) -> "EvalResult":
+    ) -> "sw.EvalResult":
         """Score the policy on seeded episodes.
 
         Args:
@@ -443,7 +443,7 @@ class World:
         dump_every: int = -1,
         checkpoint_path: PathLike | None = None,
         same_policy: bool = False,
-    ) -> "EvalResult":
+    ) -> "sw.EvalResult":
         """Score the policy on reaching a later row of a recorded episode from an earlier one.
 
         Each such attempt is a task. ``sw.sample_tasks`` draws a list of them.

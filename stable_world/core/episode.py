@@ -1,9 +1,9 @@
 """What identifies an episode, and the names that every step's values go by."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from stable_world.core.seeding import derive_seed
 
 #: One env's values at one step: flat, without a history axis, and never changed once made.
 Row = dict[str, Any]
+#: Says whether an episode is wanted, given an array of its rows for each column.
+EpisodeTest = Callable[[Mapping[str, np.ndarray]], object]
+#: Which episodes a recording stores.
+Keep = Literal["success"] | EpisodeTest | None
 
 #: Ends the name of the boolean column or info that says which steps have a key.
 PRESENT = ".present"

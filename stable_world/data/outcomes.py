@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from stable_world.core.episode import PRESENT
+from stable_world.core.episode import PRESENT, EpisodeTest
 from stable_world.core.signals import deciding_signal, signal_sources
 from stable_world.core.values import to_array
 from stable_world.data.reader import DatasetReader
@@ -13,9 +13,6 @@ from stable_world.data.schema import OWN_COLUMNS, ColumnType
 from stable_world.data.writing.episode_writer import FINAL
 from stable_world.errors import UsageError, unknown_name, warn
 from stable_world.quirks import worldmodel
-
-#: Says whether an episode is wanted, given an array of its rows for each column.
-EpisodeTest = Callable[[Mapping[str, np.ndarray]], object]
 
 
 class Columns(Mapping[str, np.ndarray]):

@@ -9,14 +9,14 @@ from typing import Self, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stable_world.core.episode import is_action
+from stable_world.core.episode import EpisodeTest, is_action
 from stable_world.core.files import PathLike
 from stable_world.data.clips.batches import Batch, Clips, Field, Layout, Stretches, in_range
 from stable_world.data.clips.collation import Sample
 from stable_world.data.clips.normalization import STD_FLOOR, ColumnStats, Normalizer, column_stats
 from stable_world.data.copies.selection import chosen_episodes
 from stable_world.data.hdf5.metadata import Metadata
-from stable_world.data.outcomes import EpisodeTest, episodes_where
+from stable_world.data.outcomes import episodes_where
 from stable_world.data.paths import Location
 from stable_world.data.reader import CACHE_BUDGET, DatasetReader, split_episodes
 from stable_world.data.schema import TEXT

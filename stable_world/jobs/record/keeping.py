@@ -1,13 +1,12 @@
 """Which episodes a recording keeps, and when it gives up."""
 
-from typing import Literal
-
 import numpy as np
 import zstandard
 
+from stable_world.core.episode import Keep
 from stable_world.core.signals import deciding_signal
 from stable_world.data import codecs
-from stable_world.data.outcomes import Columns, EpisodeTest, means_success, passes
+from stable_world.data.outcomes import Columns, means_success, passes
 from stable_world.data.schema import ColumnType, column_name
 from stable_world.data.writing.buffer import Episode
 from stable_world.errors import UsageError
@@ -15,7 +14,6 @@ from stable_world.provenance.fingerprints import fingerprint
 from stable_world.provenance.records import Run
 from stable_world.provenance.settings import name_of
 
-Keep = Literal["success"] | EpisodeTest | None
 MAX_REJECTED_IN_A_ROW = 1000
 #: An env may give its signal only on success, so one episode without it proves nothing.
 MAX_WITHOUT_SIGNAL = 20

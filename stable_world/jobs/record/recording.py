@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from stable_world.core.episode import EpisodeSpec, is_action
+from stable_world.core.episode import EpisodeSpec, Keep, is_action
 from stable_world.core.progress import ProgressBar, notify, verbosity
 from stable_world.data.codecs import check_same_codecs, checked_frames
 from stable_world.data.hdf5.compression import Compressor, ThreadedCompressor
@@ -43,7 +43,7 @@ from stable_world.engine.watch import (
 )
 from stable_world.engine.workers.child import usable_cores
 from stable_world.errors import DatasetError, name_list, unknown_name, warn
-from stable_world.jobs.record.keeping import Keep, Keeper, keep_settings
+from stable_world.jobs.record.keeping import Keeper, keep_settings
 from stable_world.jobs.record.plan import Plan, check_no_repeat, plan_recording, seeds_of, tried
 from stable_world.jobs.record.rerun import check_same_behaviour
 from stable_world.jobs.record.sink import Recorded, Recorder

@@ -1,5 +1,7 @@
 """The World as a vector env: its infos, wrappers and spaces."""
 
+import typing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -130,3 +132,9 @@ def test_recording_loads_no_torch_and_leaves_no_thread(tmp_path):
         print({"torch", "mujoco", "ray", "scipy"} & set(sys.modules), threading.active_count())
     """
     assert run_script(tmp_path, script) == "set() 1\n"
+
+
+def test_the_annotations_of_the_jobs_can_be_read_at_run_time():
+    assert "keep" in typing.get_type_hints(sw.World.record_dataset)
+    for job in (sw.World.evaluate, sw.World.evaluate_from_dataset):
+        assert typing.get_type_hints(job)["return"] is sw.EvalResult
