@@ -95,7 +95,7 @@ $(VENV)-extra-floors/installed: $(VENV)/installed-dev
 	touch $@
 
 $(VENV)-floors/installed: PACKAGES = $(call floors,^dependencies,^]) pytest-xdist psutil \
-	hypothesis omegaconf -e .
+	hypothesis omegaconf scikit-learn -e .
 $(VENV)-peer/installed: PACKAGES = stable-worldmodel==0.0.6 $(PEER_ENVS) dm_control pytest psutil -e .
 $(VENV)-newest/installed: PACKAGES = stable-worldmodel==0.1.1 $(PEER_ENVS) "minari[create,hdf5]" \
 	pytest psutil -e .

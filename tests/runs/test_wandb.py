@@ -27,8 +27,10 @@ def offline(tmp_path, monkeypatch):
 
 def records(path, kind):
     """The records of one kind in a .wandb file, which is a LevelDB log behind a 7-byte header."""
+    import wandb
     from wandb.proto.wandb_internal_pb2 import Record
 
+    wandb.teardown()  # An older client may still be writing after its run has finished.
     content, position, pending, found = path.read_bytes(), 7, b"", []
     while position + 7 <= len(content):
         if (left := -position % 32768) and left < 7:
