@@ -206,7 +206,7 @@ def real():
     race("Hopper, 64×64", make, 64, 8, usable_cores(), Model(act, 1), 16, rounds=3)
 
 
-def cheap(rounds=7, count=64, episodes=128, steps=200):
+def cheap(rounds=15, count=64, episodes=128, steps=200):
     envs = gym.make_vec("Pendulum-v1", count, vectorization_mode="sync")
     world = sw.World("Pendulum-v1", count, max_episode_steps=None, verbose=0)
 

@@ -127,7 +127,7 @@ def main():
     warnings.filterwarnings("ignore", ".*precision lowered")
     print(
         "| envpool | Bare loop, steps a second | Seeded loop / bare | `evaluate` / bare "
-        "| `evaluate` / seeded | Steps: an episode's, of its wave's | A new pool, ms |"
+        "| `evaluate` / seeded | Steps in an episode, of those in its wave | A new pool, ms |"
     )
     print("|---" * 7 + "|")
     for task in arguments.tasks:

@@ -76,7 +76,8 @@ def test_an_evaluation_is_that_of_single_envs(mode, info, call, monkeypatch):
 
 @pytest.mark.parametrize("info", [extra, steady])
 @pytest.mark.parametrize("at", ["any", "last"])
-def test_skimmed_episodes_are_scored_as_those_seen_step_by_step(info, at, monkeypatch):
+@pytest.mark.parametrize("shape", [None, (16, 16)])
+def test_skimmed_episodes_are_scored_as_those_seen_step_by_step(info, at, shape, monkeypatch):
     def outcomes(world, most_steps):
         monkeypatch.setattr("stable_world.engine.batch._MOST_STEPS", most_steps)
         with world:
@@ -87,9 +88,12 @@ def test_skimmed_episodes_are_scored_as_those_seen_step_by_step(info, at, monkey
         assert all(each.policy_seconds > 0 for each in evaluation.outcomes)
         return [replace(each, policy_seconds=0) for each in evaluation.outcomes]
 
-    step_by_step = outcomes(world_of(extra=info, steps=30), 0)
-    assert outcomes(world_of(extra=info, steps=30), 7) == step_by_step
-    assert outcomes(vector_world(walks(extra=info, steps=30)), 7) == step_by_step
+    view = {"image_shape": shape}
+    if shape:  # For a random policy, single envs would draw only the first frame.
+        view["policy"] = lambda infos: np.sin(infos["observation"][:, -1])
+    step_by_step = outcomes(world_of(extra=info, steps=30, **view), 0)
+    assert outcomes(world_of(extra=info, steps=30, **view), 7) == step_by_step
+    assert outcomes(vector_world(walks(extra=info, steps=30), **view), 7) == step_by_step
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

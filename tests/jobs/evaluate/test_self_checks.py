@@ -1,5 +1,6 @@
 """Each way in which a number may mislead gives one warning, and a clean run gives none."""
 
+import contextlib
 import warnings
 
 import gymnasium as gym
@@ -8,7 +9,7 @@ import pytest
 
 import stable_world as sw
 from stable_world.errors import StableWorldWarning
-from tests.toys import Walk, record, world_of
+from tests.toys import Walk, columns, record, world_of
 
 pytestmark = pytest.mark.filterwarnings("error::stable_world.errors.StableWorldWarning")
 
@@ -170,6 +171,26 @@ def test_frames_that_never_change_are_pointed_out():
             assert "Every frame of 4 episodes is the same" in the_warning(call)[1]
     with world_of("sw/TwoRoom-v0", still, image_shape=(16, 16), max_episode_steps=5) as world:
         assert world.evaluate(4, seed=0)["warnings"] == []
+
+
+@pytest.mark.parametrize("vector", [False, True])
+@pytest.mark.parametrize("flash", [None, 1, 30, 33, 49, 50])
+def test_one_other_frame_at_any_step_is_a_change(flash, vector):
+    class Flash(Walk):
+        def render(self):
+            return np.full((16, 16, 3), self.t == flash, np.uint8)
+
+    def make():
+        return Flash(won, "rgb_array", steps=50)
+
+    view = {"image_shape": (16, 16), "verbose": 0}
+    envs = gym.vector.SyncVectorEnv([make] * 2)
+    with sw.World.from_vector_env(envs, **view) if vector else sw.World(make, 2, **view) as world:
+        world.set_policy(sw.policy.RandomPolicy())
+        with pytest.warns(match="same picture") if flash is None else contextlib.nullcontext():
+            path = world.record_dataset("flash", 4, seed=0)
+    lit = columns(path)["pixels"][:, 0, 0, 0]
+    np.testing.assert_array_equal(lit, np.tile(np.arange(51) == flash, 4))
 
 
 class Cube(gym.Env):
