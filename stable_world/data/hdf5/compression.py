@@ -17,8 +17,8 @@ Encode = Callable[[np.ndarray], bytes]
 #: A level of zstd, or a function that takes its place and gets its frames in order.
 Method = int | Encode
 # A smaller batch costs more in switching threads, and a larger one falls out of the CPU's cache.
-_BATCH_BYTES = 4 * 2**20
-_BATCHES_IN_FLIGHT = 1
+_BATCH_BYTES = 2 * 2**20
+_BATCHES_IN_FLIGHT = 2
 _QUICK_LEVEL = 1
 #: How many times as large a frame may be for a quicker method, and the most frames between trials.
 _TOLERATED_GROWTH, _TRIAL_INTERVAL = 7 / 6, 64
