@@ -3,6 +3,7 @@ import signal
 import threading
 import time
 
+import h5py
 import numpy as np
 import psutil
 import pytest
@@ -74,6 +75,19 @@ def test_tasks_are_replayed_and_filmed_alike(worlds, tmp_path):
     films = [frames_of(tmp_path / name / "rollout_3.mp4") for name in ("here", "far")]
     np.testing.assert_array_equal(*films)
     assert far.time_spent.physics > 0 < far.time_spent.drawing
+
+
+def test_env_processes_with_one_core_each_do_not_compete_for_it(monkeypatch):
+    def settings(seed, step):
+        return {"policy": os.sched_getscheduler(0), "threads": int(os.getenv("LP_NUM_THREADS", -1))}
+
+    monkeypatch.delenv("LP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("stable_world.engine.env_processes.pool.usable_cores", lambda: 2)
+    before = os.sched_getscheduler(0)
+    with h5py.File(record("settings", 2, lambda: Walk(settings), env_workers=2)) as file:
+        assert set(file["threads"][:]) == {0}
+        assert set(file["policy"][:]) == {os.SCHED_BATCH if before == os.SCHED_OTHER else before}
+    assert os.sched_getscheduler(0) == before
 
 
 def test_the_start_of_env_processes_is_reported_apart_and_only_once():

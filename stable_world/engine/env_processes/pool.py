@@ -11,7 +11,7 @@ from stable_world.engine.envs.borrowed import adopt
 from stable_world.engine.envs.pool import EnvPool
 from stable_world.engine.envs.setup import EnvSetup
 from stable_world.engine.envs.slot import Place, Slot
-from stable_world.engine.workers.child import thread_limits
+from stable_world.engine.workers.child import thread_limits, usable_cores
 from stable_world.errors import UsageError, whole_number
 
 
@@ -61,7 +61,7 @@ class ProcessPool(EnvPool):
         if number not in self.processes:
             count = len(range(number, self.num_envs, self.env_workers))
             setup = pickled(self.setup.resolved(), "The env")
-            limits = thread_limits(self.env_workers)
+            limits = thread_limits(usable_cores() // self.env_workers)
             self.processes[number] = EnvProcess(setup, count, limits, self._timeout)
         return self.processes[number]
 

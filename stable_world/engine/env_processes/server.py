@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import sys
 from multiprocessing.connection import Connection
 
 from stable_world.core.episode import EpisodeSpec
@@ -23,12 +24,20 @@ from stable_world.errors import UsageError
 
 
 def serve(connection: Connection) -> None:
+    _let_the_sender_finish()
     with contextlib.suppress(EOFError, ConnectionError):
         setup, count, descriptor = connection.recv()
         with contextlib.closing(_Server(setup, count, SharedMemory(descriptor))) as server:
             os.close(descriptor)
             while request := connection.recv():
                 connection.send(server.answer(request))
+
+
+def _let_the_sender_finish() -> None:
+    """Woken by a request, this process would take its parent's core before the rest have theirs."""
+    with contextlib.suppress(OSError):  # Some sandboxes allow no change.
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 class _Server:

@@ -24,12 +24,11 @@ from stable_world.errors import StableWorldError, WorkerError
 MAX_ATTEMPTS = 3
 #: Importing torch on a cold disk can take this long, whatever a step may take.
 START_SECONDS = 120
-THREAD_LIMITS = (
+_THREAD_LIMITS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
     "OPENCV_FOR_THREADS_NUM",
-    "LP_NUM_THREADS",  # Mesa's software renderer.
 )
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[4:]; "
@@ -52,9 +51,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def thread_limits(processes: int) -> dict[str, str]:
-    """The variables that share the cores out among so many."""
-    return dict.fromkeys(THREAD_LIMITS, str(max(1, usable_cores() // processes)))
+def thread_limits(cores: int) -> dict[str, str]:
+    """The variables that hold a process to so many cores, or to one."""
+    limits = dict.fromkeys(_THREAD_LIMITS, str(max(1, cores)))
+    # Mesa's software renderer counts its own threads. With none, it draws in the caller's.
+    return limits | {"LP_NUM_THREADS": str(cores if cores > 1 else 0)}
 
 
 def for_the_parent(error: Exception, who: str) -> StableWorldError:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
 
 from stable_world.engine.batch import Result
-from stable_world.engine.workers.child import START_SECONDS, Child, thread_limits
+from stable_world.engine.workers.child import START_SECONDS, Child, thread_limits, usable_cores
 from stable_world.engine.workers.devices import gpu_environments
 from stable_world.engine.workers.runner import Job, Message, Runner
 from stable_world.engine.workers.scheduler import WorkerDiedError
@@ -13,7 +13,7 @@ from stable_world.engine.workers.scheduler import WorkerDiedError
 
 class ProcessWorkers:
     def __init__(self, count: int, timeout: float, gpus: Sequence[int] | None = None) -> None:
-        self._timeout, self._environment = timeout, thread_limits(count)
+        self._timeout, self._environment = timeout, thread_limits(usable_cores() // count)
         self._gpus = gpu_environments(() if gpus is None else gpus) or [{}]
         self._started: list[list[ProcessWorker]] = [[] for _ in self._gpus]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stable_world.engine.batch import Result
-from stable_world.engine.workers.child import START_SECONDS, THREAD_LIMITS
+from stable_world.engine.workers.child import START_SECONDS, thread_limits
 from stable_world.engine.workers.runner import Job, Message, Runner
 from stable_world.engine.workers.scheduler import WorkerDiedError
 from stable_world.errors import UsageError, import_extra
@@ -71,5 +71,5 @@ class RayWorker:
 class _Actor(Runner):
     def __init__(self, threads: int) -> None:
         super().__init__()
-        for name in THREAD_LIMITS:
-            os.environ.setdefault(name, str(threads))
+        for name, limit in thread_limits(threads).items():
+            os.environ.setdefault(name, limit)
