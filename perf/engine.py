@@ -203,7 +203,7 @@ def real():
         model.light_castshadow[:] = model.mat_reflectance[:] = model.vis.quality.offsamples = 0
         return env
 
-    race("Hopper, 64×64", make, 64, 8, usable_cores(), Model(act, 1), 16, rounds=3)
+    race("Hopper, 64×64", make, 64, 8, usable_cores(), Model(act, 1), 16, rounds=21)
 
 
 def cheap(rounds=15, count=64, episodes=128, steps=200):

@@ -65,7 +65,12 @@ def checkpoints(folder, count):
         yield
 
 
-JOBS = {"appends": (appends, 40), "labels": (labels, 100), "checkpoints": (checkpoints, 40)}
+#: With the small job's count, and the rounds. An evaluation is one call, so it takes turns whole.
+JOBS = {
+    "appends": (appends, 40, 1),
+    "labels": (labels, 100, 1),
+    "checkpoints": (checkpoints, 40, 9),
+}
 
 
 def costs(job, count):
@@ -83,15 +88,19 @@ def costs(job, count):
             before = meter()
 
 
+def in_turns(job, count):
+    """Ten small jobs take turns with the large one, so that a change of load meets both."""
+    small = itertools.chain.from_iterable(costs(job, count) for _ in range(10))
+    turns = itertools.zip_longest(small, costs(job, 10 * count), fillvalue=np.zeros(3))
+    return np.sum(list(turns), axis=0)
+
+
 def main(names):
     worst = 0
     for name in names or JOBS:
-        job, count = JOBS[name]
+        job, count, rounds = JOBS[name]
         list(costs(job, 2))  # Imports are not part of it.
-        # Ten small jobs take turns with the large one, so that a change of load meets both.
-        small = itertools.chain.from_iterable(costs(job, count) for _ in range(10))
-        turns = itertools.zip_longest(small, costs(job, 10 * count), fillvalue=np.zeros(3))
-        tens, large = np.sum(list(turns), axis=0)
+        tens, large = np.mean([in_turns(job, count) for _ in range(rounds)], axis=0)
         print(f"{count} and {10 * count} {name}")
         for what, few, many in zip(COSTS, tens / 10, large, strict=True):
             if few:

@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, DataLoader
 import stable_world as sw
 from perf.scenes import CLIPS, SCENES, SHAPE
 
-FILES, EPISODES, BATCH, ROUNDS = 4, 5, 64, 25
+FILES, EPISODES, BATCH, ROUNDS = 4, 5, 64, 9
 
 
 def contenders(scene, folder):
@@ -36,23 +36,20 @@ def contenders(scene, folder):
     }
 
 
-def frames_a_second(batches):
-    """Of CPU time, for one shuffled batch. A goal is a frame too."""
-    began = time.process_time()
-    batch = next(batches)
-    frames = sum(batch[key].shape[1] for key in ("pixels", "goal_pixels") if key in batch)
-    return BATCH * frames / (time.process_time() - began)
+def frames_a_second(dataset):
+    """Of CPU time, for one shuffled pass. A goal is a frame too."""
+    began, frames = time.process_time(), 0
+    for batch in DataLoader(dataset, BATCH, shuffle=True):
+        frames += sum(batch[k].shape[:2].numel() for k in ("pixels", "goal_pixels") if k in batch)
+    return frames / (time.process_time() - began)
 
 
 def main(scenes):
     for scene in scenes:
         with tempfile.TemporaryDirectory() as folder:
-            loaders = {
-                name: iter(DataLoader(dataset, BATCH, shuffle=True))
-                for name, dataset in contenders(scene, folder).items()
-            }
-            rounds = [{n: frames_a_second(b) for n, b in loaders.items()} for _ in range(ROUNDS)]
-        medians = {name: statistics.median(each[name] for each in rounds) for name in loaders}
+            datasets = contenders(scene, folder)
+            rounds = [{n: frames_a_second(d) for n, d in datasets.items()} for _ in range(ROUNDS)]
+        medians = {name: statistics.median(each[name] for each in rounds) for name in datasets}
         for name, rate in medians.items():
             print(f"{scene:7}{name:23}{rate:9,.0f} frames/s {rate / medians['one file']:6.2f}")
 
