@@ -94,6 +94,13 @@ class _Stretch(Stretch):
         return map(self._rows.__getitem__, numbers)
 
 
+def _skim(sink: Sink, rows: Iterable[Row], first: int) -> None:
+    for keys, group in itertools.groupby(rows, tuple):
+        alike = list(group)
+        sink.skim(_Stretch(first, keys, [row["reward"] for row in alike], alike))
+        first += len(alike)
+
+
 class LocalBatch(Generic[Result]):
     """Steps slots one after another."""
 
@@ -200,13 +207,10 @@ class LocalBatch(Generic[Result]):
         slot, sink, began = self._slots[position], self._sinks[position], perf_counter()
         waiting = self._waiting[position]
         is_latest_waiting = bool(waiting) and slot.live
-        first = slot.steps + is_latest_waiting - len(waiting)
         try:
-            for keys, alike in itertools.groupby(waiting, tuple):
-                rows = list(alike)
-                sink.skim(_Stretch(first, keys, [row["reward"] for row in rows], rows))
-                first += len(rows)
-            waiting.clear()
+            if waiting:
+                _skim(sink, waiting, slot.steps + is_latest_waiting - len(waiting))
+                waiting.clear()
             if not is_latest_waiting:
                 slot.live = sink.add(slot.as_step()) and slot.live
             if not slot.live:

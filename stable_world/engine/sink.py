@@ -14,6 +14,8 @@ from stable_world.provenance.settings import encode
 Result = TypeVar("Result", covariant=True)
 #: The steps that wait to be skimmed take at most this much memory, in all the envs together.
 _MOST_BYTES = 2**25
+#: And their frames this much for one sink, so that they are still in the CPU's cache when seen.
+_MOST_FRAME_BYTES = 2**21
 _NUMPY = np.ndarray, np.generic
 
 
@@ -84,10 +86,12 @@ SinkFactory = Callable[[EpisodeSpec], Sink[Result]]
 
 def room_to_wait(first: Mapping[str, object], copies: int, most: int, sinks: Iterable[Sink]) -> int:
     """How many steps may wait for these sinks, if a step is ``copies`` of the first row."""
-    if any(map(is_view, first)) or not all(sink.skims for sink in sinks):
+    if not all(sink.skims for sink in sinks):
         return 0
-    size = sum(getattr(value, "nbytes", 0) + 100 for value in first.values())
-    return min(most, _MOST_BYTES // (size * copies))
+    sizes = {key: getattr(value, "nbytes", 0) + 100 for key, value in first.items()}
+    if frames := sum(sizes[key] for key in filter(is_view, sizes)):
+        most = min(most, _MOST_FRAME_BYTES // frames)
+    return min(most, _MOST_BYTES // (sum(sizes.values()) * copies))
 
 
 def as_bytes(value: object) -> bytes:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stable_world.core.digests import Digest
-from stable_world.core.episode import EpisodeSpec, is_action, is_view
+from stable_world.core.episode import EpisodeSpec, Row, is_action, is_view
 from stable_world.core.seeding import preserved_global_generators
 from stable_world.engine.driver import holds_unseeded_generator
 from stable_world.engine.engine import Engine
@@ -62,16 +62,12 @@ class Watch:
         if step.steps <= _OPENING_STEPS:
             taken = b"".join([as_bytes(row.get(key)) for key in self._action_keys])
             self._opening.append(zlib.crc32(taken))
-        if self._frames and not self._frames.keys().isdisjoint(row):  # Unless it went undrawn.
-            self._saw_again = True
-            if not all(np.array_equal(row.get(key, ()), old) for key, old in self._frames.items()):
-                self._frames = {}
-        self.is_done = step.steps >= _OPENING_STEPS and not self._frames
+        self._compare_frames([row])
 
-    def skim(self, first: int, actions: Sequence[bytes]) -> None:
-        """Steps without frames, from the bytes of each one's action."""
-        self._opening += map(zlib.crc32, actions[: max(0, _OPENING_STEPS + 1 - first)])
-        self.is_done = len(self._opening) == _OPENING_STEPS
+    def skim(self, stretch: Stretch, actions: Sequence[bytes]) -> None:
+        """``actions`` are the bytes of each step's action."""
+        self._opening += map(zlib.crc32, actions[: max(0, _OPENING_STEPS + 1 - stretch.first)])
+        self._compare_frames(stretch.rows(range(len(actions))) if self._frames else ())
 
     def finish(self, step: Step) -> Traits:
         if not self._frames:
@@ -79,6 +75,14 @@ class Watch:
         frame = zlib.crc32(b"".join(map(as_bytes, self._frames.values())))
         moved = self._saw_again and state_digest(step) != self._start
         return Traits(self._start, self._opening, frame, moved, step.cut_off)
+
+    def _compare_frames(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if frames := self._frames.keys() & row.keys():  # Unless it went undrawn.
+                self._saw_again = True
+                if not all(np.array_equal(row[key], self._frames[key]) for key in frames):
+                    self._frames = {}
+        self.is_done = len(self._opening) == _OPENING_STEPS and not self._frames
 
 
 def actions_of(stretch: Stretch, keys: Iterable[str]) -> list[bytes]:

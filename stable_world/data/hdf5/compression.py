@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import zstandard
@@ -17,7 +17,7 @@ Encode = Callable[[np.ndarray], bytes]
 #: A level of zstd, or a function that takes its place and gets its frames in order.
 Method = int | Encode
 # A smaller batch costs more in switching threads, and a larger one falls out of the CPU's cache.
-_BATCH_BYTES = 2 * 2**20
+_BATCH_BYTES = 4 * 2**20
 _BATCHES_IN_FLIGHT = 2
 _QUICK_LEVEL = 1
 #: How many times as large a frame may be for a quicker method, and the most frames between trials.
@@ -86,10 +86,32 @@ class Compressor:
         pass
 
 
-class _Job(NamedTuple):
-    frame: np.ndarray
-    method: Method
-    receive: Receiver
+def _keep_freed_memory() -> None:
+    """Or malloc hands each batch's back to the system, which takes longer than compressing it.
+
+    Once glibc has freed a large block it keeps twice as much: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    bytes(4 * _BATCH_BYTES)  # Its pages are never touched.
+
+
+class _Batch:
+    def __init__(self) -> None:
+        self.frames: list[np.ndarray] = []
+        self.methods: list[Method] = []
+        self.receivers: list[Receiver] = []
+        self.nbytes = 0
+
+    def compressed(self) -> list[bytes]:
+        done: dict[int, bytes] = {}
+        # One call waits for Python's lock once, not once a frame. A shared libzstd lacks it.
+        if "multi_compress_to_buffer" in zstandard.backend_features:
+            for level in [each for each in set(self.methods) if isinstance(each, int)]:
+                numbers = [number for number, each in enumerate(self.methods) if each == level]
+                whole = [np.ascontiguousarray(self.frames[number]) for number in numbers]
+                parts = _zstd(level).multi_compress_to_buffer(whole, 0)  # type: ignore[arg-type]
+                done |= {number: parts[at].tobytes() for at, number in enumerate(numbers)}
+        jobs = enumerate(zip(self.frames, self.methods, strict=True))
+        return [done.get(number) or _encoded(*job) for number, job in jobs]
 
 
 class ThreadedCompressor(Compressor):
@@ -97,66 +119,45 @@ class ThreadedCompressor(Compressor):
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "stable-world-zstd")
-        self._in_flight: deque[tuple[Future[list[bytes]], list[_Job]]] = deque()
-        self._jobs: list[_Job] = []
-        self._bytes = 0
-        # Frames that are done with. Were a batch freed at once, malloc would hand its memory back
-        # to the system, and fetching it again takes longer than compressing. So each new frame
-        # frees just its own size.
-        self._spent: list[np.ndarray] = []
+        self._in_flight: deque[tuple[Future[list[bytes]], _Batch]] = deque()
+        self._batch = _Batch()
+        _keep_freed_memory()
 
     def add(self, frame: np.ndarray, receive: Receiver, method: Method) -> None:
-        owed = frame.nbytes
-        while owed > 0 and self._spent:
-            owed -= self._spent.pop().nbytes
-        self._jobs.append(_Job(frame, method, receive))
-        self._bytes += frame.nbytes
-        if self._bytes >= _BATCH_BYTES:
-            jobs = self._take_batch()
-            self._in_flight.append((self._thread.submit(_compress_all, jobs), jobs))
+        batch = self._batch
+        batch.frames.append(frame)
+        batch.methods.append(method)
+        batch.receivers.append(receive)
+        batch.nbytes += frame.nbytes
+        if batch.nbytes >= _BATCH_BYTES:
+            self._batch = _Batch()
+            self._in_flight.append((self._thread.submit(batch.compressed), batch))
             if len(self._in_flight) > _BATCHES_IN_FLIGHT:
                 self._deliver_oldest()
 
     def flush(self) -> None:
-        jobs = self._take_batch()
-        while self._in_flight and any(callable(job.method) for job in jobs):
+        batch, self._batch = self._batch, _Batch()
+        while self._in_flight and any(map(callable, batch.methods)):
             self._deliver_oldest()
-        rest = [_encoded(job.frame, job.method) for job in jobs]  # While the other thread finishes.
+        rest = list(map(_encoded, batch.frames, batch.methods))  # While the other thread finishes.
         while self._in_flight:
             self._deliver_oldest()
-        self._deliver(rest, jobs)
+        self._deliver(rest, batch)
 
     def __exit__(self, *_: object) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def _take_batch(self) -> list[_Job]:
-        jobs, self._jobs, self._bytes = self._jobs, [], 0
-        return jobs
-
     def _deliver_oldest(self) -> None:
-        compressed, jobs = self._in_flight.popleft()
-        self._deliver(compressed.result(), jobs)
+        compressed, batch = self._in_flight.popleft()
+        self._deliver(compressed.result(), batch)
 
-    def _deliver(self, compressed: list[bytes], jobs: list[_Job]) -> None:
-        for data, job in zip(compressed, jobs, strict=True):
-            job.receive(data)
-            self._spent.append(job.frame)
+    def _deliver(self, compressed: list[bytes], batch: _Batch) -> None:
+        for data, receive in zip(compressed, batch.receivers, strict=True):
+            receive(data)
 
 
 def _encoded(frame: np.ndarray, method: Method) -> bytes:
     return method(frame) if callable(method) else compress(frame, method)
-
-
-def _compress_all(jobs: list[_Job]) -> list[bytes]:
-    done: dict[int, bytes] = {}
-    # One call waits for Python's lock once, not once a frame. Builds on a shared libzstd lack it.
-    if "multi_compress_to_buffer" in zstandard.backend_features:
-        for level in {job.method for job in jobs if isinstance(job.method, int)}:
-            numbers = [number for number, job in enumerate(jobs) if job.method == level]
-            whole = [np.ascontiguousarray(jobs[number].frame) for number in numbers]
-            parts = _zstd(level).multi_compress_to_buffer(whole, 0)  # type: ignore[arg-type]
-            done |= {number: parts[at].tobytes() for at, number in enumerate(numbers)}
-    return [done.get(n) or _encoded(job.frame, job.method) for n, job in enumerate(jobs)]
 
 
 def _zstd(level: int) -> zstandard.ZstdCompressor:

@@ -43,7 +43,7 @@ class Recorder(Sink[Recorded]):
         for row in stretch.rows(range(len(stretch.rewards))):
             self._buffer.add(row)
         if self._watch and not self._watch.is_done:
-            self._watch.skim(stretch.first, actions_of(stretch, filter(is_action, stretch.keys)))
+            self._watch.skim(stretch, actions_of(stretch, filter(is_action, stretch.keys)))
 
     def finish(self, step: Step) -> Recorded:
         traits = self._watch.finish(step) if self._watch else None
