@@ -115,6 +115,8 @@ class LocalBatch(Generic[Result]):
         self._room = [0] * len(slots)
         self._chunks: Mapping[int, Chunk] = {}
         self._policy_seconds = 0.0
+        #: Envs whose episodes are over, and whose sinks have yet to give their results.
+        self._ending: list[int] = []
         self.ended: dict[int, Result | Failure] = {}
         self.lost: list[int] = []
         self.time = TimeSpent()
@@ -144,6 +146,7 @@ class LocalBatch(Generic[Result]):
         sink = self._sinks[position] = self._assignment.make_sink(spec)
         self._room[position] = room_to_wait(slot.row, len(self._slots), _MOST_STEPS, [sink])
         self._show(position)
+        self._finish_ended()
 
     def due(self) -> list[int]:
         return sorted(self._sinks)
@@ -185,12 +188,13 @@ class LocalBatch(Generic[Result]):
                 elif not self._show(position):
                     break
         time.physics += perf_counter() - began - (time.scoring - scoring)
+        self._finish_ended()  # Last, so that recorders wait for their frames together.
 
     def draw_every_frame(self) -> None:
         self._assignment = replace(self._assignment, skips_frames=False)
 
     def close(self) -> None:
-        self._chunks = {}
+        self._chunks, self._ending = {}, []
         for position in list(self._sinks):
             self._release(position)
 
@@ -214,13 +218,24 @@ class LocalBatch(Generic[Result]):
             if not is_latest_waiting:
                 slot.live = sink.add(slot.as_step()) and slot.live
             if not slot.live:
-                self.ended[position] = sink.finish(slot.as_step())
-                self._release(position)
+                self._ending.append(position)
         except Exception as error:
             error.add_note(f"In {slot.spec}.")
             raise
         self.time.scoring += perf_counter() - began
         return slot.live
+
+    def _finish_ended(self) -> None:
+        while self._ending:
+            position, began = self._ending.pop(0), perf_counter()
+            slot = self._slots[position]
+            try:
+                self.ended[position] = self._sinks[position].finish(slot.as_step())
+                self._release(position)
+            except Exception as error:
+                error.add_note(f"In {slot.spec}.")
+                raise
+            self.time.scoring += perf_counter() - began
 
     def _fail(self, position: int, error: Exception) -> None:
         spec = self._slots[position].spec
