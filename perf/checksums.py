@@ -32,7 +32,7 @@ SCENES = {
 }
 
 
-def serve(folder):
+def serve(folder, times):
     """Runs each job that comes in, and answers with its CPU seconds."""
     import gymnasium as gym
     from torch.utils.data import DataLoader
@@ -64,7 +64,7 @@ def serve(folder):
         env, shape, episodes = SCENES[scene]
         with sw.World(env, 8, shape, max_episode_steps=100, verbose=0) as world:
             world.set_policy(sw.policy.RandomPolicy())
-            world.record_dataset(path_of(scene), episodes, seed=0, mode="overwrite")
+            world.record_dataset(path_of(scene), times * episodes, seed=0, mode="overwrite")
 
     def read(scene, key="cached"):
         if (scene, key) not in clips:
@@ -86,11 +86,11 @@ def serve(folder):
         print(time.process_time() - began, flush=True)
 
 
-def start(source, folder):
+def start(source, folder, times):
     folder.mkdir()
     path = f"{source}:{source / 'envs'}:{ROOT}"  # The scenes are today's for all.
     return subprocess.Popen(
-        [sys.executable, "-P", __file__, "--serve", folder],
+        [sys.executable, "-P", __file__, "--serve", folder, "--times", str(times)],
         env=os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -129,17 +129,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10, help="of CPU time for each cell")
     parser.add_argument("--scenes", nargs="+", default=[""], help="how their names begin")
+    parser.add_argument("--times", type=int, default=1, help="as many episodes in a recording")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
-        return serve(arguments.serve)
+        return serve(arguments.serve, arguments.times)
     with tempfile.TemporaryDirectory() as temporary, contextlib.ExitStack() as stack:
         folder = Path(temporary)
         archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(folder / "source", filter="data")
         sources = {"now": ROOT, "release": folder / "source", "without": ROOT}
-        servers = {n: stack.enter_context(start(each, folder / n)) for n, each in sources.items()}
+        servers = {
+            n: stack.enter_context(start(each, folder / n, arguments.times))
+            for n, each in sources.items()
+        }
         print("Time over the release's, and in brackets over today's without checksums:\n")
         print("| Scene | Recording | Reading | Reading, nothing cached |\n|---|---|---|---|")
         for scene in (each for each in SCENES if each.startswith(tuple(arguments.scenes))):
