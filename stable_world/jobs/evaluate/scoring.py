@@ -142,8 +142,7 @@ class Scorer(Sink[Outcome]):
         outcome, rewards = self._outcome, stretch.rewards
         outcome.total_reward = reduce(operator.add, rewards, outcome.total_reward)
         self._actions.update(b"".join(actions := actions_of(stretch, self._action_keys)))
-        if not self._watch.is_done:
-            self._watch.skim(stretch, actions)
+        self._watch.skim(stretch, actions)
         sources = signal_sources(self._rule.name, stretch.keys)
         signals = [stretch.data(key) for _, keys in sources for key in keys if key != "terminated"]
         # A step whose signals are those of the step before tells nothing new.
