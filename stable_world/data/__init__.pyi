@@ -10,5 +10,6 @@ from .copies.merging import repack as repack
 from .imports.importing import import_dataset as import_dataset
 from .paths import get_cache_dir as get_cache_dir
 from .reader import DatasetReader as DatasetReader
+from .transitions.dataset import Transitions as Transitions
 from .writing.added_columns import add_column as add_column
 from .writing.episode_writer import EpisodeWriter as EpisodeWriter

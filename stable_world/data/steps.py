@@ -94,3 +94,18 @@ def joined_outcomes(
         else:  # An absent flag, which is NaN among floats, does not hold.
             found[key] = np.fmax.reduce(values, rows.ndim, initial=values.dtype.type(0))
     return found
+
+
+def terminates(reader: DatasetReader, rows: np.ndarray) -> np.ndarray:
+    """``done`` may only mark a last step, so it counts where the reward or success speaks too."""
+
+    def values(key: str, at: np.ndarray = rows) -> np.ndarray:
+        if key not in reader.kinds or not len(at):
+            return np.zeros(len(at))
+        return np.nan_to_num(reader.take(key, at).reshape(len(at), -1).min(1))
+
+    ends, is_done = values("terminated") > 0, values("done") > 0
+    at = rows[is_done]
+    is_paid = (values("reward", at) != 0) | (values("reward", np.maximum(at - 1, 0)) != 0)
+    ends[is_done] |= (is_paid | (values("success", at) > 0)) & (values("truncated", at) == 0)
+    return ends

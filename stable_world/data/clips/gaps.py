@@ -7,7 +7,7 @@ import numpy as np
 from stable_world.core.episode import PRESENT, is_action, is_view
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import FINAL
-from stable_world.data.steps import is_reward
+from stable_world.data.steps import is_reward, terminates
 from stable_world.notices import warn
 
 
@@ -46,7 +46,7 @@ class Gaps:
                     absent[firsts] = False
             elif keeps_ends:
                 ends = lasts[(lasts > firsts) & absent[lasts] & ~absent[lasts - 1]]
-                if len(ends := ends[_terminates(reader, ends)]):
+                if len(ends := ends[terminates(reader, ends)]):
                     absent[ends], self.stand_ins[key] = False, ends
             if absent.any():
                 self.absent[key] = absent
@@ -78,16 +78,3 @@ class Gaps:
                 words = "{lost} episodes of {path} lack {key!r}, and so give no clips. "
                 words += f"{mend} to train on them too."
                 warn("episodes_lack_column", words, lost=lost, path=reader.path, key=key)
-
-
-def _terminates(reader: DatasetReader, rows: np.ndarray) -> np.ndarray:
-    """``done`` may only mark a last step, so it counts where the reward or success speaks too."""
-
-    def values(key: str, at: np.ndarray = rows) -> np.ndarray:
-        if key not in reader.kinds or not len(rows):
-            return np.zeros(len(rows))
-        return np.nan_to_num(reader.take(key, at).reshape(len(rows), -1).min(1))
-
-    is_paid = (values("reward") != 0) | (values("reward", rows - 1) != 0) | (values("success") > 0)
-    is_done = (values("done") > 0) & (values("truncated") == 0)
-    return (values("terminated") > 0) | (is_done & is_paid)

@@ -1,0 +1,1 @@
+"""Transitions with n-step returns, as NumPy arrays."""
