@@ -7,13 +7,15 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import safetensors
-import torch
 
 from stable_world.core.files import check_version
 from stable_world.errors import UsageError
+
+if TYPE_CHECKING:
+    import torch
 
 #: Of all of a run's files.
 VERSION = 1
@@ -24,7 +26,7 @@ _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MEND = "Free some space, then repeat the call."
 
 
-def read_safetensors(path: Path) -> dict[str, torch.Tensor]:
+def read_safetensors(path: Path) -> dict[str, "torch.Tensor"]:
     """The tensors are mapped from the file, so each is read only when it is used."""
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -42,6 +44,8 @@ def read_safetensors(path: Path) -> dict[str, torch.Tensor]:
 
 
 def read_torch_file(path: Path, mend: str, *, mmap: bool = False) -> Any:
+    import torch
+
     try:
         return torch.load(path, "cpu", weights_only=True, mmap=mmap)
     except pickle.UnpicklingError as error:

@@ -1,5 +1,7 @@
 """A training run's folder: its checkpoints, metrics and videos."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
@@ -9,9 +11,7 @@ import shutil
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self, TypedDict
-
-import torch
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from stable_world.core.files import PathLike, check_version, read_json, staged, write_atomically
 from stable_world.core.plain import Json
@@ -22,12 +22,18 @@ from stable_world.data.commits import locks
 from stable_world.errors import NotFoundError, UsageError, unknown_name, whole_number
 from stable_world.notices import warn
 from stable_world.provenance.settings import differences, encode
-from stable_world.runs import metrics, pretrained, settings, training_state
+from stable_world.runs import metrics
 from stable_world.runs.checkpoints import Checkpoints
+from stable_world.runs.config import plain_config
 from stable_world.runs.files import VERSION, full_disk_named
 from stable_world.runs.ranks import Ranks
 from stable_world.runs.tracking import WandbRun, wandb_options
-from stable_world.runs.training_state import Optimizers, Progress, Schedulers
+
+if TYPE_CHECKING:  # Only checkpoints need torch.
+    import torch
+
+    from stable_world.runs.settings import Pairs
+    from stable_world.runs.training_state import Optimizers, Progress, Schedulers
 
 MODES = ("train", "eval")
 
@@ -37,6 +43,7 @@ class Logger:
 
     In a ``torch.distributed`` job, every rank makes the Logger, saves and loads. Each gets its own
     generators and ``extra`` back. The weights, optimizers, metrics and videos are those of rank 0.
+    Only checkpoints need torch, so a JAX program can log its metrics and videos here.
 
     Args:
         cfg: A mapping, dataclass, OmegaConf config or argparse namespace, which is saved with each
@@ -63,7 +70,7 @@ class Logger:
     """
 
     def __init__(self, cfg: Any, log_dir: PathLike, *, keep_last: int | None = None) -> None:
-        self.config = pretrained.plain_config(cfg)
+        self.config = plain_config(cfg)
         self.log_dir = Path(log_dir).expanduser().resolve()
         keep_last = None if keep_last is None else whole_number("keep_last", keep_last)
         options = wandb_options(self.config)
@@ -137,6 +144,8 @@ class Logger:
                 be loaded by running code.
             OSError: The disk is full. The checkpoint before is still the last.
         """
+        from stable_world.runs import pretrained, training_state
+
         self._check_writable(trains=True)
         step = whole_number("step", step, 0)
         if interaction_step is not None:
@@ -204,6 +213,8 @@ class Logger:
             UsageError: The objects do not match those that were saved, a file is damaged, or the
                 config changes a setting of an optimizer or a scheduler.
         """
+        from stable_world.runs import pretrained, settings, training_state
+
         self._check_writable(trains=False)
         if not self.has_checkpoint:
             raise NotFoundError(
@@ -329,9 +340,11 @@ class Logger:
     def __exit__(self, kind: type | None, *_: object) -> None:
         self.close(failed=kind is not None)
 
-    def _check_config(self, saved: Json, pairs: settings.Pairs, allow_changes: bool) -> bool:
+    def _check_config(self, saved: Json, pairs: Pairs, allow_changes: bool) -> bool:
         """Whether the checkpoint would overrule a setting that the config has changed."""
-        configs = pretrained.plain_config(saved), self.config
+        from stable_world.runs import settings
+
+        configs = plain_config(saved), self.config
         changes = "; ".join(differences(*map(encode, configs)))
         overruled = "; ".join(settings.changed(pairs)) if changes else ""
         if changes and not allow_changes:

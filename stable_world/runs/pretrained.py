@@ -14,10 +14,9 @@ import torch
 from stable_world import data
 from stable_world.core.files import PathLike, read_json
 from stable_world.core.model_folder import CONFIG, FOLDER, WEIGHTS, model_folder
-from stable_world.core.plain import Json, plain
-from stable_world.data.paths import SUFFIXES, without_secrets
 from stable_world.errors import NotFoundError, UsageError
 from stable_world.quirks.torch import bare_name, renaming
+from stable_world.runs.config import plain_config
 from stable_world.runs.files import METADATA, full_disk_named, read_safetensors
 
 NORMALIZATION = "normalization.safetensors"
@@ -143,36 +142,6 @@ def load_pretrained(path: PathLike, model: torch.nn.Module | None = None) -> Pre
     if model is not None:
         pretrained.load_into(model)
     return pretrained
-
-
-def plain_config(cfg: Any) -> dict[str, Json]:
-    """A mapping, dataclass, OmegaConf config or argparse namespace as nested dicts and lists."""
-    config = plain(cfg, _odd_setting, "cfg")
-    if not isinstance(config, dict):
-        raise UsageError(f"cfg must be a mapping, a dataclass or an OmegaConf config, not {cfg!r}.")
-    return {key: _public(value) for key, value in config.items()}
-
-
-def _public(value: Json) -> Json:
-    """A config is saved and uploaded, so a dataset's URL in it loses its secret."""
-    if isinstance(value, dict):
-        return {key: _public(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_public, value))
-    if isinstance(value, str) and (public := without_secrets(value)).lower().endswith(SUFFIXES):
-        return public
-    return value
-
-
-def _odd_setting(value: object, where: str) -> Json:
-    if isinstance(value, float):
-        return value
-    if isinstance(value, torch.device | torch.dtype):
-        return str(value)
-    raise UsageError(
-        f"{where} is a {type(value).__name__}, which config.json cannot hold. "
-        "Give its name or its arguments instead."
-    )
 
 
 def _state(model: torch.nn.Module) -> dict[str, torch.Tensor]:

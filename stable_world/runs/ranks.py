@@ -7,15 +7,13 @@ rank makes a Logger.
 import itertools
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from torch import distributed
-
 from stable_world.errors import UsageError
-from stable_world.quirks.torch import job_store
 
 #: Seconds that a Logger waits to learn whether any other rank makes one.
 GRACE = 10.0
@@ -25,7 +23,8 @@ _loggers_made = itertools.count()
 
 
 def rank_and_size() -> tuple[int, int]:
-    if distributed.is_available() and distributed.is_initialized():
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     return 0, 1
 
@@ -40,10 +39,14 @@ class Ranks:
         self._saves = itertools.count()
         if self.size == 1:
             return
+        from torch.distributed import PrefixStore
+
+        from stable_world.quirks.torch import job_store
+
         # torchrun's store outlives a restart of its workers.
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         prefix, folder = f"stable_world/{attempt}/{next(_loggers_made)}", str(log_dir)
-        store = self._store = distributed.PrefixStore(prefix, job_store())
+        store = self._store = PrefixStore(prefix, job_store())
         store.add(folder, 1)
         store.set(f"folder/{self.rank}", folder)
         keys = [f"folder/{rank}" for rank in range(self.size)]
