@@ -187,6 +187,7 @@ class Scenario:
     env_name: Any
     env_kwargs: Mapping[str, Any]
     max_episode_steps: int | None = _setting(None, whole_number)
+    action_repeat: int = _setting(1, whole_number)
     pre_wrappers: Sequence[Wrapper] = _setting((), _wrappers)
     extra_wrappers: Sequence[Wrapper] = _setting((), _wrappers)
     autoreset: str | None = _setting(None, _text)
@@ -345,6 +346,11 @@ _DECIDE_SCORES = ("max_episode_steps", "options", "success", "success_at")
 def usual_episodes(scenarios: Iterable[Scenario], otherwise: int = 10) -> int:
     """How many a job runs unless it is told: the most that a protocol asks for."""
     return max((each.protocol.episodes for each in scenarios if each.protocol), default=otherwise)
+
+
+def world_steps(env_steps: int | None, action_repeat: int) -> int | None:
+    """How many actions fit in a limit, which may cut the last one short."""
+    return env_steps and math.ceil(env_steps / action_repeat)
 
 
 def _checked(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -59,9 +59,9 @@ class World:
         image_transform: The same for each frame. Videos show the frames as they were before it.
         seed: Seeds the World's own spaces. Episodes take their seed from each call.
         history_size: How many steps the infos hold. The first step pads them at an episode's start.
-        frame_skip: How many steps apart those are. No action is repeated.
-        max_episode_steps: A step limit, in place of the env's own. Without either, an episode runs
-            until the env ends it.
+        frame_skip: How many steps apart those are. To repeat actions, use ``action_repeat``.
+        max_episode_steps: A limit on the env's steps, in place of its own. Without either, an
+            episode runs until the env ends it.
         verbose: 0 prints no progress bars or notices.
         extra_wrappers: Functions or classes that wrap each env after the World has added frames and
             history to its info.
@@ -79,6 +79,8 @@ class World:
             policy stays in this process. With ``workers``, each worker has so many.
         gpus: Spread the ``workers`` over the GPUs with these numbers. Each worker infers and
             renders on one.
+        action_repeat: Take each action for this many of the env's steps, or until the episode ends.
+            They are one step of the World, whose reward is their sum.
         **env_keywords: More arguments for the env.
 
     Attributes:
@@ -127,6 +129,7 @@ class World:
         env_kwargs: Mapping[str, Any] | None = None,
         env_workers: int = Compute.env_workers,
         gpus: Sequence[int] | None = None,
+        action_repeat: int = Scenario.action_repeat,
         **env_keywords: Any,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in FIELDS}
@@ -143,6 +146,7 @@ class World:
         history_size: int = Scenario.history_size,
         frame_skip: int = Scenario.frame_skip,
         video_shape: tuple[int, int] | None = None,
+        action_repeat: int = Scenario.action_repeat,
         autoreset: str | None = None,
         verbose: int = Compute.verbose,
     ) -> Self:
@@ -158,7 +162,7 @@ class World:
                 is seeded only when it is made needs a function that takes ``seed``.
             image_shape: The (height, width) in pixels of the info ``pixels``. None renders nothing.
             max_episode_steps: A step limit. None keeps the simulator's own.
-            history_size, frame_skip, video_shape: As for ``World``.
+            history_size, frame_skip, video_shape, action_repeat: As for ``World``.
             autoreset: When the simulator restarts a finished env: ``"next_step"``, ``"same_step"``
                 or ``"disabled"``. None reads it from the simulator's metadata.
             verbose: 0 prints no progress bars or notices.
@@ -562,7 +566,7 @@ class World:
         self,
         video_path: PathLike,
         max_steps: int | None = None,
-        fps: float = 30,
+        fps: float | None = None,
         viewname: str | Sequence[str] = "pixels",
         seed: int | None = None,
         extension: str = "mp4",
@@ -573,7 +577,7 @@ class World:
         Args:
             video_path: The folder that receives the files.
             max_steps: End a video after this many steps. None films whole episodes.
-            fps: Frames a second. Each step is one frame.
+            fps: Frames a second, one for each step. By default 30 divided by ``action_repeat``.
             viewname: The view to show, or a list of views to stack from top to bottom. A goal image
                 goes below them.
             seed: Env i is reset with ``seed + i``. None draws a seed and prints it.

@@ -52,10 +52,11 @@ _ENVS = {
     "video_size": _Flag("video_shape", "another size for videos", _SIZE, inputs.image_shape),
     "max_steps": _Flag(
         "max_episode_steps",
-        "end an episode after N steps, in place of the env's own limit",
+        "end an episode after N of the env's steps, in place of its own limit",
         {"metavar": "N"},
         inputs.step_limit,
     ),
+    "action_repeat": _Flag("action_repeat", "how many of the env's steps an action lasts", _N),
     "history": _Flag("history_size", "how many steps a policy sees", _N),
     "workers": _Flag("workers", "processes that each run the policy", _N),
     "env_workers": _Flag("env_workers", "processes that step envs for one policy", _N),

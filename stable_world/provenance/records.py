@@ -16,6 +16,8 @@ class EnvRecord(TypedDict, total=False):
     arguments: dict[str, Json]
     wrappers: list[Json]
     factory: Json
+    #: Absent for 1.
+    action_repeat: int
 
 
 class PolicyRecord(TypedDict, total=False):

@@ -104,7 +104,7 @@ def record_video(
     policy: PolicyLike,
     folder: PathLike,
     max_steps: int | None,
-    fps: float,
+    fps: float | None,
     viewname: str | Sequence[str],
     seed: int | Sequence[int | None] | None,
     extension: str,
@@ -112,6 +112,7 @@ def record_video(
 ) -> list[Path]:
     require_frames(engine)
     pool = engine.pool
+    rate = 30 / pool.setup.action_repeat if fps is None else fps
     max_steps = None if max_steps is None else whole_number("max_steps", max_steps)
     views = name_list("viewname", viewname)
     if not views:
@@ -128,7 +129,7 @@ def record_video(
     composers = [Composer(views) for _ in wave]
 
     def make_sink(spec: EpisodeSpec) -> _Film:
-        return _Film(spec, paths[spec.index], fps, composers[spec.index])
+        return _Film(spec, paths[spec.index], rate, composers[spec.index])
 
     with identity.acting(policy), engine.run(policy, [wave], make_sink, here=True) as episodes:
         list(episodes)

@@ -21,6 +21,7 @@ from stable_world.engine.envs.cameras import views_in
 from stable_world.engine.envs.limits import limit_of, limited
 from stable_world.engine.envs.misfits import OLD_API, SimulatorError, advice_for, is_batch
 from stable_world.engine.envs.own_score import with_lives_guarded, with_whole_games
+from stable_world.engine.envs.repeating import Repeated
 from stable_world.engine.envs.wrappers import Instructed
 from stable_world.errors import UsageError
 from stable_world.provenance.records import Provenance
@@ -46,7 +47,7 @@ _PACKAGES = {
 
 
 def make_env(scenario: Scenario) -> gym.Env:
-    """The env with its step limit, its ``pre_wrappers`` and its instruction."""
+    """The env with its step limit, ``pre_wrappers``, ``action_repeat`` and instruction."""
     source, arguments = scenario.env_name, dict(scenario.env_kwargs)
     if not isinstance(source, str | EnvSpec) and not callable(source):
         raise UsageError(
@@ -75,6 +76,8 @@ def make_env(scenario: Scenario) -> gym.Env:
     for wrap in scenario.pre_wrappers:
         env = wrap(env)
     env = with_lives_guarded(with_whole_games(env) if scenario.pre_wrappers else env)
+    if scenario.action_repeat > 1:
+        env = Repeated(env, scenario.action_repeat, renders=scenario.image_shape is not None)
     return env if scenario.instruction is None else Instructed(env, scenario.instruction)
 
 
@@ -95,6 +98,8 @@ def env_settings(scenario: Scenario, env: gym.Env, observations: gym.Space) -> P
     }
     if not isinstance(source, str | EnvSpec):
         described["factory"] = source if callable(source) else type(source)
+    if scenario.action_repeat > 1:
+        described["action_repeat"] = scenario.action_repeat
     view = {name: getattr(scenario, name) for name in _VIEW}
     if scenario.image_shape and (cameras := views_in(observations)):
         view["cameras"] = cameras

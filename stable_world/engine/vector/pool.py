@@ -3,6 +3,7 @@
 import copy
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, NoReturn
 
@@ -12,25 +13,28 @@ from gymnasium.vector import AutoresetMode
 
 from stable_world import gl
 from stable_world.core.actions import joined_actions, no_action, split_actions
-from stable_world.core.episode import EpisodeSpec
+from stable_world.core.episode import EpisodeSpec, Row
 from stable_world.core.seeding import stream
 from stable_world.engine.envs.cameras import views_in
 from stable_world.engine.envs.making import env_settings
 from stable_world.engine.envs.pool import EnvPool
+from stable_world.engine.envs.repeating import unrolled
 from stable_world.engine.envs.statistics import refuse_running_statistics
 from stable_world.engine.protocol import Assignment, Envs
 from stable_world.engine.rows import Rows, infos_of
 from stable_world.engine.vector.envs import VectorEnvs
 from stable_world.engine.vector.promise import settle_seeding
+from stable_world.engine.vector.repeating import joined
 from stable_world.engine.vector.simulator import Simulator
 from stable_world.engine.vector.varied import VariedWave
 from stable_world.errors import UsageError
-from stable_world.media.images import Shape, resize
+from stable_world.media.images import Shape, is_image, resize
 from stable_world.policy.base import Infos
 from stable_world.policy.observations import observation_of
 from stable_world.provenance.records import Provenance
 from stable_world.provenance.settings import encode
-from stable_world.scenario import Scenario
+from stable_world.quirks.success_rules import known_rule
+from stable_world.scenario import Scenario, world_steps
 from stable_world.variations.table import Factor
 
 
@@ -58,6 +62,11 @@ class VectorPool(EnvPool):
         self.waves, self.drawing_seconds = 0, 0.0
         self._frames: list[np.ndarray] | None = None
         self._frames_before = self._frames
+        self._keeps_success = known_rule(simulator.describe()["id"]).at == "any"
+        #: Of each of the simulator's steps within the latest one: its envs, and their rows.
+        self._repeats: list[tuple[np.ndarray, Rows]] = []
+        #: The last frames of the envs that have ended before the last of those steps.
+        self._last_frames: dict[int, np.ndarray] = {}
 
     @property
     def factors(self) -> dict[str, Factor]:
@@ -140,9 +149,11 @@ class VectorPool(EnvPool):
         self._specs = [*wave, *(None for _ in idle)]
         self._ids = np.array([spec.id if spec else 0 for spec in self._specs], np.int64)
         self._most_steps = np.array([(spec and spec.max_steps) or -1 for spec in self._specs])
-        self._limits = {self.setup.max_episode_steps, *(spec.max_steps for spec in wave)}
+        self._last_step = world_steps(self.step_limit, self.setup.action_repeat)
+        self._limits = {self._last_step, *(spec.max_steps for spec in wave)}
         self.live, self.rewards = np.arange(len(wave)), np.zeros(self.num_envs)
         self._frames = self._frames_before = None
+        self._repeats, self._last_frames = [], {}
         rows.add("action", _repeated(no_action(self.single_action_space), self.num_envs))
         self.history.extend([self._completed(rows, slice(None))] * (self.history.maxlen or 1))
 
@@ -163,9 +174,11 @@ class VectorPool(EnvPool):
         taken.add("action", actions := joined_actions(self.single_action_space, each))
         if self.varied.each:
             actions = joined_actions(self.single_action_space, self.varied.actions(each))
-        rows = self.simulator.step(actions, live)
-        self._steps += 1
         self._frames, self._frames_before = None, self._frames
+        rows = self.simulator.step(actions, live)
+        if self.setup.action_repeat > 1:
+            rows = self._repeat(actions, rows)
+        self._steps += 1
         are_all = len(live) == self.num_envs
         rows.values |= (taken if are_all else taken.take(live)).values
         self._completed(rows, envs := slice(None) if are_all else live)
@@ -180,13 +193,20 @@ class VectorPool(EnvPool):
         if np.count_nonzero(ended):
             self.live = live[~ended]
 
+    def infos_within(self, env: int, info: Row) -> list[Row]:
+        """An env's latest info at each of the simulator's steps that it stands for."""
+        own = [
+            {key: rows.values[key][place] for key in rows.keys_of(place)}
+            for envs, rows in self._repeats
+            for place in np.flatnonzero(envs == env)
+        ]
+        keys = {key for row in own for key in row if not is_image(row[key])}
+        return unrolled(info, own, keys - {"task", "truncated"})
+
     def frame(self, env: int, shape: Shape) -> np.ndarray:
         """The scene at the latest step, or at the one before if the simulator has restarted it."""
         if self._frames is None:
-            self._frames = list(map(np.array, self.simulator.render()))
-            if before := self._frames_before:
-                for each in self.simulator.restarted:
-                    self._frames[each] = before[each]
+            self._frames = self._drawn()
         return resize(self._frames[env], shape)
 
     def views(self, env: int) -> dict[str, np.ndarray]:
@@ -215,6 +235,38 @@ class VectorPool(EnvPool):
     def close_extras(self, **_: object) -> None:
         self.simulator.close()
 
+    def _drawn(self) -> list[np.ndarray]:
+        frames = list(map(np.array, self.simulator.render()))
+        if before := self._frames_before:
+            for each in self.simulator.restarted:
+                frames[each] = before[each]
+        return [self._last_frames.get(env, frame) for env, frame in enumerate(frames)]
+
+    def _repeat(self, actions: Any, rows: Rows) -> Rows:
+        """Step on with the same actions. ``rows`` stay as they are for each env that has ended."""
+        live, times, simulator = self.live, self.setup.action_repeat, self.simulator
+        if self.step_limit:
+            times = min(times, self.step_limit - self._steps * times)
+        self._repeats = [(live, replace(rows, values=dict(rows.values)))]
+        self._last_frames, restarted = {}, simulator.restarted
+        shows_scene = self.setup.video_shape or (self.film_shape and not self.cameras)
+        for _ in range(times - 1):
+            ended = rows.values["terminated"] | rows.values["truncated"]
+            if ended.all():
+                break
+            if shows_scene and np.count_nonzero(ended) > len(self._last_frames):
+                frames = self._drawn()  # The simulator is about to restart them.
+                self._last_frames = {env: frames[env] for env in live[ended].tolist()}
+            going = np.flatnonzero(~ended)
+            self._repeats.append((live[going], later := simulator.step(actions, live[going])))
+            restarted = np.union1d(restarted, np.intersect1d(simulator.restarted, live[going]))
+            if ended.any():
+                rows = rows.with_rows(going, joined(rows.take(going), later, self._keeps_success))
+            else:
+                rows = joined(rows, later, self._keeps_success)
+        simulator.restarted = restarted
+        return rows
+
     def _completed(self, rows: Rows, envs: np.ndarray | slice) -> Rows:
         rows.values["step_idx"] = np.array(self._steps).repeat(rows.count)
         rows.values["id"] = self._ids[envs]
@@ -235,7 +287,7 @@ class VectorPool(EnvPool):
         return rows
 
     def _apply_limits(self, rows: Rows, ended: np.ndarray) -> np.ndarray:
-        cut = np.full(len(ended), self._steps == self.setup.max_episode_steps)
+        cut = np.full(len(ended), self._steps == self._last_step)
         stopped = self._most_steps[self.live] == self._steps
         rows.values["truncated"] |= cut | stopped
         return ended | cut | stopped

@@ -1,0 +1,115 @@
+"""``action_repeat``: several steps of an env as one of the World's."""
+
+import copy
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stable_world.core.episode import Row
+from stable_world.core.signals import signal_sources
+from stable_world.core.unread import Picture, as_it_stands
+from stable_world.engine.envs.deferring import DeferredCameras
+from stable_world.engine.envs.wrappers import InfoWrapper, as_reward
+from stable_world.engine.sink import as_bytes
+from stable_world.media.images import is_image
+from stable_world.quirks.gymnasium import wrappers_of
+from stable_world.quirks.success_rules import known_rule
+
+#: These are the same for all the env's steps within one of the World's.
+_SHARED = ("step_idx", "id", "goal")
+
+
+class Repeated(gym.Wrapper):
+    """Takes each action several times, or until the episode ends, and sums the rewards.
+
+    An info has its latest value, but a success on the way stays, unless only the last step counts.
+    """
+
+    def __init__(self, env: gym.Env, times: int, renders: bool) -> None:
+        super().__init__(env)
+        self._times, self._describe = times, InfoWrapper(env, renders).describe
+        if isinstance(rate := (env.metadata or {}).get("render_fps"), Real):
+            self.metadata = {**env.metadata, "render_fps": rate / times}
+        spec = env.unwrapped.spec
+        self._keeps_success = (
+            known_rule(spec.id if spec else "", None, type(env.unwrapped)).at == "any"
+        )
+        #: A task's budget is its only limit, so its env goes on after a truncation.
+        self.is_task = False
+        #: The env's steps within the latest one, without their pictures, and what they came to.
+        self._rows: list[Row] = []
+        self._joined: Row = {}
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        self._rows, self._joined = [], {}
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        cameras, rows, infos = self._cameras, list[Row](), dict[str, Any]()
+        is_read = bool(cameras and cameras.will_be_read)
+        for left in reversed(range(self._times)):
+            observation = None  # A camera that is still held would be drawn.
+            if cameras:
+                cameras.expect(is_read, may_be_skipped=left > 0)
+            taken = action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
+            observation, reward, terminated, truncated, info = self.env.step(taken)
+            ends = {"terminated": bool(terminated), "truncated": bool(truncated)}
+            rows.append(self._row(observation, info) | ends | {"reward": as_reward(reward)})
+            infos.update(info)
+            if terminated or (truncated and not self.is_task):
+                break
+        self._rows, joined = rows, {key: value for row in rows for key, value in row.items()}
+        self._joined, joined["reward"] = joined, sum(row["reward"] for row in rows)
+        for row in rows[:-1] if infos and self._keeps_success else ():
+            for keys in success_keys(key for key in row if key.partition(".")[0] in infos):
+                if all(np.array_equal(np.ravel(row[key]), [1]) for key in keys):
+                    for key in keys:
+                        infos, joined[key] = _with(infos, key, row[key]), row[key]
+        return observation, joined["reward"], terminated, truncated, infos
+
+    def infos(self, info: Row) -> list[Row]:
+        """The latest info at each of the env's steps. What was changed above this wrapper stays."""
+        same = (key for key in self._joined if key in info)
+        own = [key for key in same if as_bytes(info[key]) == as_bytes(self._joined[key])]
+        return unrolled(info, self._rows, own)
+
+    def _row(self, observation: Any, info: Mapping[str, Any]) -> Row:
+        row = self._describe(as_it_stands(observation), info)
+        return {k: v for k, v in row.items() if type(v) is not Picture and not is_image(v)}
+
+    @cached_property
+    def _cameras(self) -> DeferredCameras | None:
+        return next((each for each in wrappers_of(self) if type(each) is DeferredCameras), None)
+
+
+def repeat_of(env: gym.Env) -> Repeated | None:
+    return next((each for each in wrappers_of(env) if type(each) is Repeated), None)
+
+
+def success_keys(keys: Iterable[str]) -> list[tuple[str, ...]]:
+    """For each of the env's own signals of success, the keys that must all hold."""
+    return [parts for name, parts in signal_sources(None, tuple(keys)) if name != "terminated"]
+
+
+def unrolled(info: Row, rows: Sequence[Row], keys: Collection[str]) -> list[Row]:
+    """A copy of ``info`` for each row, in which these keys are as that row has them."""
+    infos = [info.copy() for _ in rows]
+    for each, row in zip(infos, rows, strict=True):
+        for key in (key for key in keys if key not in _SHARED):
+            if key in row:
+                each[key] = row[key]
+            else:
+                each.pop(key, None)
+    return infos or [info]
+
+
+def _with(info: Mapping[str, Any], key: str, value: object) -> dict[str, Any]:
+    """With this value under a row's dotted key."""
+    head, _, rest = key.partition(".")
+    if key not in info and isinstance(info.get(head), Mapping):
+        return {**info, head: _with(info[head], rest, value)}
+    return {**info, key: value}
