@@ -41,7 +41,8 @@ class Episode:
         error: What the env raised, if the job went on past that. Nothing else is then known.
         columns: An array of ``length + 1`` rows for each key of the infos. As in a dataset, a row
             has the action that was taken from it, and the reward that led to it. So the last
-            action and the first reward are fillers: NaN, or the lowest integer.
+            action and the first reward are fillers: NaN, or the lowest integer. A policy's outputs
+            are ``policy.<name>``, on their action's row.
         signals, first_steps, held_at_reset: For each info that may mean success, whether it held,
             the step at which it first did, and whether it held before the first action.
         last_values, metrics, known_keys, actions, traits, policy_seconds, restoration, video: What

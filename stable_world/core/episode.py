@@ -18,6 +18,8 @@ Keep = Literal["success"] | EpisodeTest | None
 
 #: Ends the name of the boolean column or info that says which steps have a key.
 PRESENT = ".present"
+#: Begins the name of the column for what a policy gave beside its action.
+OUTPUT = "policy."
 #: The env's own reward, in the rows of an env whose wrappers may change it. Returns sum this.
 OWN_REWARD = "_own_reward"
 #: In an episode's last row, what a monitor inside a simulator saw, beneath any other wrapper.

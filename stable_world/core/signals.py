@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Iterable
 
+from stable_world.core.episode import OUTPUT
+
 OWN_KEYS = ("success", "is_success")
 #: An env that resets itself keeps here what it would have said of the last step.
 FINAL_INFO = "final_info."
@@ -28,8 +30,10 @@ def _sources(asked: str | None, keys: tuple[str, ...]) -> _Sources:
         whole = [key for key in (name, f"{name}.task") if key in keys][:1]
         if parts := whole or [key for key in keys if key.startswith(f"{name}.")]:
             sources.append((name, tuple(parts)))
-    # Such as episode.success. Several are of subtasks, and a goal's is of the recording.
-    inner = [k for k in keys if k.endswith((".success", ".is_success")) and k[:5] != "goal_"]
+    # Such as episode.success. Several are of subtasks, a goal's is of the recording, and a
+    # policy's is a guess.
+    named = [key for key in keys if key.endswith((".success", ".is_success"))]
+    inner = [key for key in named if not key.startswith(("goal_", OUTPUT))]
     if asked is None and len(inner) == 1:
         sources.append((inner[0], tuple(inner)))
     return tuple(sources)

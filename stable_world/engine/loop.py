@@ -17,13 +17,17 @@ from stable_world.core.seeding import (
     seed_global_generators,
     torch_generators,
 )
+from stable_world.engine.outputs import OutputKeeper
 from stable_world.engine.protocol import Assignment, Envs
 from stable_world.engine.time_spent import TimeSpent
 from stable_world.episode import Episode
 from stable_world.notices import warn
 from stable_world.policy.actor import Actor, Context
+from stable_world.policy.outputs import Outputs
 
 Wave = Sequence[EpisodeSpec]
+#: What the policy gave, and the seconds that it took.
+_Answer = tuple[Chunks, Outputs | None, float]
 #: Episodes wait in memory for those before them, and a kill loses them. So refill pauses this far
 #: ahead of the oldest running episode, or when those that wait are this large.
 MIN_EPISODES_AHEAD, WAVES_AHEAD, MAX_BYTES_AHEAD = 256, 16, 128 * 2**20
@@ -38,7 +42,8 @@ def run_episodes(
     """
     needs = {key: getattr(actor, key) for key in ("reads_infos", "gives_chunks", "asks_expert")}
     envs: Envs = actor.envs.open(replace(assignment, **needs))
-    driver, queue = Driver(actor, envs), Queue(waves, actor.envs.num_envs)
+    keeper = OutputKeeper(new) if (new := assignment.make_output_sink) else None
+    driver, queue = Driver(actor, envs, keeper), Queue(waves, actor.envs.num_envs)
     running: dict[int, Context] = {}
     try:
         while True:
@@ -49,6 +54,8 @@ def run_episodes(
                 return
             waiting, ended, lost = yield from envs.collect()
             for lane, episode in ended.items():
+                if keeper:
+                    keeper.finish(lane, episode)
                 queue.finish(running.pop(lane), episode)
             if lost and driver.refills:
                 queue.put_back([running.pop(lane) for lane in sorted(lost)])
@@ -123,8 +130,8 @@ class Driver:
     the same batches wherever a job is taken up.
     """
 
-    def __init__(self, actor: Actor, envs: Envs) -> None:
-        self._actor, self._envs, self._pool = actor, envs, actor.envs
+    def __init__(self, actor: Actor, envs: Envs, keeper: OutputKeeper | None) -> None:
+        self._actor, self._envs, self._pool, self._keeper = actor, envs, actor.envs, keeper
         self._lanes = range(self._pool.num_envs)
         self.refills = False
         #: Whether the policy may be refilled, and has not drawn from a global generator so far.
@@ -136,6 +143,8 @@ class Driver:
 
     def start(self, starting: Mapping[int, Context]) -> None:
         self._last = (), {}
+        if self._keeper:
+            self._keeper.start(starting)
         if not self.refills:
             seeds = [each.spec.policy_seed for each in starting.values()]
             self._seeds = seeds + [seeds[0] + lane for lane in self._lanes[len(seeds) :]]
@@ -148,7 +157,7 @@ class Driver:
             self._last = lanes, {lane: running[lane] for lane in lanes}
         waiting = self._last[1]
         try:
-            chunks, seconds = self._first_call(waiting) if self._seeds else self._call(waiting)
+            chunks, outputs, seconds = (self._first_call if self._seeds else self._call)(waiting)
         except Exception as error:
             error.add_note(f"In the policy, on the batch that holds {running[lanes[0]]}.")
             raise
@@ -158,13 +167,15 @@ class Driver:
         time.chunk_calls += len(chunks[0]) > 1
         time.wave_rows += len(self._lanes) if self._envs.refills and not actor.refills else 0
         self._envs.play(lanes, chunks, seconds)
+        if self._keeper:
+            self._keeper.add(lanes, chunks, outputs)
 
     def _seed_wave(self, is_apart: bool = False) -> None:
         seed = derive_seed(self._seeds[0], "apart") if is_apart else self._seeds[0]
         seed_global_generators(seed if is_apart else derive_seed(seed, "global"))
         self._pool.seed_action_spaces(seed)
 
-    def _first_call(self, waiting: Mapping[int, Context]) -> tuple[Chunks, float]:
+    def _first_call(self, waiting: Mapping[int, Context]) -> _Answer:
         if self._pool.borrows:  # Else it would draw the very numbers of the first episode's start.
             self._seed_wave(is_apart=True)
         seeded = torch_generators()
@@ -176,13 +187,13 @@ class Driver:
         self._seeds, self.refills = [], self._is_watched
         return answer
 
-    def _call(self, waiting: Mapping[int, Context]) -> tuple[Chunks, float]:
+    def _call(self, waiting: Mapping[int, Context]) -> _Answer:
         actor = self._actor
         shown = list(waiting) if actor.gives_chunks else self._lanes
         infos = self._envs.infos(shown) if actor.reads_infos else {}
         before = self._is_watched and glimpse_global_generators()
         began = perf_counter()
-        chunks = actor.act(infos, waiting)
+        chunks, outputs = actor.act(infos, waiting)
         seconds = perf_counter() - began
         if before and before != glimpse_global_generators()[: len(before)]:
             self._is_watched = False
@@ -194,4 +205,4 @@ class Driver:
                     "episode's own generator, as sw.policy.Stateless offers, or set its refills to "
                     "False.",
                 )
-        return chunks, seconds
+        return chunks, outputs, seconds

@@ -1,12 +1,13 @@
 """What the loop needs of envs, whether they step here, in other processes or in a simulator."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from stable_world.core.actions import Chunks
 from stable_world.core.episode import EpisodeSpec
 from stable_world.engine.failures import OnError
+from stable_world.engine.outputs import OutputSink
 from stable_world.engine.sink import SinkFactory
 from stable_world.engine.time_spent import TimeSpent
 from stable_world.episode import Episode
@@ -32,6 +33,11 @@ class Assignment:
     def keeps_frames(self) -> bool:
         """Whether its episodes may hold frames. A maker of sinks can say that they do not."""
         return getattr(self.make_sink, "keeps_frames", True)
+
+    @property
+    def make_output_sink(self) -> Callable[[], OutputSink] | None:
+        """A maker of sinks has one if its episodes are to hold the policy's outputs."""
+        return getattr(self.make_sink, "for_outputs", None)
 
 
 class Events(NamedTuple):

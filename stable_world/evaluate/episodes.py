@@ -2,6 +2,7 @@
 
 import contextvars
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from stable_world.core.seeding import Generators
 from stable_world.core.seeds_and_options import Seeds, drawn_seed
 from stable_world.core.values import columns_of
 from stable_world.engine.engine import Engine
+from stable_world.engine.outputs import check_apart
 from stable_world.engine.sink import Step, Steps
 from stable_world.episode import Episode
 from stable_world.errors import UsageError
@@ -50,6 +52,27 @@ class _Keeper(Scorer):
         return episode
 
 
+class _Outputs:
+    def __init__(self) -> None:
+        self._rows: list[Row] = []
+
+    def add(self, row: Row) -> None:
+        self._rows.append(row)
+
+    def finish(self, episode: Episode) -> None:
+        check_apart(episode.columns, outputs := columns_of(self._rows))
+        episode.columns |= outputs
+
+
+@dataclass(frozen=True)
+class _Keepers:
+    scoring: Scoring
+    for_outputs = _Outputs
+
+    def __call__(self, spec: EpisodeSpec) -> _Keeper:
+        return _Keeper(self.scoring, spec)
+
+
 def episodes(
     engine: Engine, policy: PolicyLike, scenario: Scenario, count: int, seeds: Seeds | None
 ) -> Iterator[Episode]:
@@ -79,7 +102,7 @@ def _one_by_one(
 
     def run(first: int) -> Generator[Episode, None, None]:
         waves = engine.waves(spec, count, range(first, count))
-        with engine.run(policy, waves, partial(_Keeper, Scoring(rule))) as results:
+        with engine.run(policy, waves, _Keepers(Scoring(rule))) as results:
             yield from (each for each in results if each and each.index >= first)
 
     generators, context, given = Generators(), contextvars.copy_context(), 0

@@ -1,18 +1,19 @@
 """The one call by which the engine asks a policy, whichever form that policy has."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from stable_world.core.actions import Chunks, split_actions, split_chunks
-from stable_world.core.episode import EpisodeSpec
+from stable_world.core.actions import Chunks, split_actions
+from stable_world.core.episode import EpisodeSpec, Row
 from stable_world.core.seeding import derive_seed
 from stable_world.errors import UsageError
-from stable_world.policy.base import ChunkedPolicy, Infos, PolicyLike, SeededPolicy
+from stable_world.policy.base import ChunkedPolicy, Infos, PolicyLike, SeededPolicy, checked_chunks
 from stable_world.policy.expert import ExpertPolicy
+from stable_world.policy.outputs import Outputs, lengths_of, outputs_at, split_outputs, with_outputs
 from stable_world.quirks import worldmodel
 
 
@@ -44,6 +45,7 @@ class Actor:
         self.gives_chunks = gives_chunks(policy)
         self.reads_infos = _reads_infos(policy)
         self.asks_expert = isinstance(policy, ExpertPolicy)
+        self._plans = hasattr(type(policy), "_plan_outputs")
 
     def begin(self, seeds: Sequence[int]) -> None:
         """Make the policy forget its last episodes, and seed it for the next: one seed per env."""
@@ -57,23 +59,42 @@ class Actor:
         if reset is not None:
             reset(*([list(seeds)] if _takes_seeds(reset) else []))
 
-    def act(self, infos: Infos, waiting: Mapping[int, Context]) -> Chunks:
-        """A checked chunk of actions for each waiting episode. Those are given by lane."""
+    def act(self, infos: Infos, waiting: Mapping[int, Context]) -> tuple[Chunks, Outputs | None]:
+        """A checked chunk of actions for each waiting episode, which are given by lane."""
         space = self.envs.single_action_space
         if self.refills and (new := [lane for lane, each in waiting.items() if each.is_new]):
             self.policy.reset_envs({lane: waiting[lane].spec.policy_seed for lane in new})
             for lane in new:
                 waiting[lane].is_new = False
         if self.gives_chunks:
-            return split_chunks(space, self.policy.get_chunks(infos, list(waiting)), waiting)
-        actions = split_actions(space, self.get_action(infos), waiting, self.envs.num_envs)
-        return actions[:, None] if isinstance(actions, np.ndarray) else list(zip(actions))
+            answer = self.policy.get_chunks(infos, list(waiting))
+            chunks, outputs = checked_chunks(space, answer, waiting)
+        else:
+            actions, outputs = self._ask_all(infos)
+            actions = split_actions(space, actions, waiting, self.envs.num_envs)
+            chunks = actions[:, None] if isinstance(actions, np.ndarray) else list(zip(actions))
+            outputs = outputs and outputs_at(outputs, list(waiting))
+        return chunks, self._with_plans(waiting, chunks, outputs) if self._plans else outputs
 
     def get_action(self, infos: Infos) -> Any:
         """One action for every env, for whoever steps them by hand."""
+        return self._ask_all(infos)[0]
+
+    def _ask_all(self, infos: Infos) -> tuple[Any, Outputs | None]:
         if self._takes_mask:
-            return self._get_action(infos, active_mask=self.envs.active_mask)
-        return self._get_action(infos)
+            answer = self._get_action(infos, active_mask=self.envs.active_mask)
+        else:
+            answer = self._get_action(infos)
+        if not isinstance(answer, tuple):
+            return answer, None
+        actions, outputs = with_outputs(self.envs.single_action_space, answer)
+        return actions, split_outputs(outputs, self.envs.num_envs)
+
+    def _with_plans(self, lanes: Iterable[int], chunks: Chunks, given: Outputs | None) -> Outputs:
+        """A planner's methods return only actions, as loops and subclasses expect of them."""
+        for lane, length in zip(lanes, lengths_of(chunks), strict=True):
+            plan: Row = self.policy._plan_outputs(lane)
+            yield [plan | row for row in next(given)] if given else [plan] * length
 
     def _set_env(self) -> None:
         if hasattr(self.policy, "set_env"):

@@ -2,13 +2,17 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, Protocol, TypeVar
 
+import gymnasium as gym
 import numpy as np
 
-from stable_world.core.actions import joined_actions, split_chunks
+from stable_world.core.actions import Chunks, joined_actions, split_chunks
 from stable_world.core.seeding import fresh_seed, stream
+from stable_world.core.values import stack
 from stable_world.errors import UsageError, whole_number
+from stable_world.policy.outputs import Outputs, lengths_of, paired, split_outputs, with_outputs
 
 Infos = dict[str, Any]
 _Method = TypeVar("_Method", bound=Callable[..., object])
@@ -42,7 +46,9 @@ class Policy(Protocol):
 
         Returns:
             One action for each env: an array of ``(num_envs, *action shape)``, a dict or tuple of
-            such arrays, or a list. A finished env's action is ignored.
+            such arrays, or a list. A finished env's action is ignored. Or the pair ``(actions,
+            {"logp": logp})``, whose outputs have a value for each env, and are recorded as
+            ``policy.logp`` on the action's row.
         """
 
 
@@ -54,6 +60,15 @@ def ignores_infos(method: _Method) -> _Method:
     """Mark a method that never reads its infos, so that none are stacked or drawn for it."""
     method.ignores_infos = True  # type: ignore[attr-defined]
     return method
+
+
+def checked_chunks(
+    space: gym.Space, answer: Any, due: Mapping[int, object]
+) -> tuple[Chunks, Outputs | None]:
+    """From what ``get_chunks`` returned."""
+    chunks, outputs = with_outputs(space, answer)
+    chunks = split_chunks(space, chunks, due)
+    return chunks, None if outputs is None else split_outputs(outputs, len(due), lengths_of(chunks))
 
 
 class BasePolicy:
@@ -86,8 +101,7 @@ class BasePolicy:
             infos: Arrays of shape ``(num_envs, history_size, ...)``, by key.
 
         Returns:
-            One action for each env: an array of ``(num_envs, *action shape)``, a dict or tuple of
-            such arrays, or a list. A finished env's action is ignored.
+            One action for each env, alone or with outputs, as ``Policy.get_action`` describes.
         """
         raise NotImplementedError(f"{type(self).__name__} must define get_action(infos).")
 
@@ -181,6 +195,8 @@ class ChunkedPolicy(SeededPolicy):
 
         Returns:
             An array of ``(len(envs), steps, *action shape)``, or a list of actions for each env.
+            It may be paired with outputs to record, as ``(chunks, {"logp": logp})``. One of
+            ``(len(envs), steps, ...)`` has a value for each action, and any other for each chunk.
         """
         raise NotImplementedError(f"{type(self).__name__} must define get_chunks(infos, envs).")
 
@@ -205,7 +221,8 @@ class ChunkedPolicy(SeededPolicy):
                 are running.
 
         Returns:
-            One action for each env. Finished envs get a filler.
+            One action for each env. Finished envs get a filler. If the chunks have outputs, the
+            pair of the actions and a dict of those.
 
         Raises:
             UsageError: ``set_env`` was not called, or a chunk does not fit the action space.
@@ -215,12 +232,19 @@ class ChunkedPolicy(SeededPolicy):
         queued, space = self._queued, self.env.single_action_space
         live = [env for env in range(len(queued)) if active_mask is None or active_mask[env]]
         if due := [env for env in live if not queued[env]]:
-            chunks = split_chunks(space, self._chunks_for(infos, due), {n: f"env {n}" for n in due})
+            answer = self._chunks_for(infos, due)
+            chunks, outputs = checked_chunks(space, answer, {n: f"env {n}" for n in due})
             for env, chunk in zip(due, chunks, strict=True):
-                queued[env].extend(chunk)
+                own = next(outputs) if outputs else repeat({})
+                queued[env].extend(zip(chunk, own, strict=False))
         taken = {env: queued[env].popleft() for env in live}
-        filler = taken[live[0]] if live else space.sample()
-        return joined_actions(space, [taken.get(env, filler) for env in range(len(queued))])
+        filler = taken[live[0]] if live else (space.sample(), {})
+        actions, rows = zip(*[taken.get(env, filler) for env in range(len(queued))], strict=True)
+        batches = {
+            name: (stack if all(name in row for row in rows) else list)([r.get(name) for r in rows])
+            for name in dict.fromkeys(name for row in rows for name in row)
+        }
+        return paired(joined_actions(space, actions), batches)
 
     def _chunks_for(self, infos: Infos, envs: list[int]) -> Any:
         """As ``get_chunks``, given the infos of every env."""

@@ -1,13 +1,20 @@
-"""From what a model returns to a chunk of actions for each env."""
+"""From what a policy returns to a chunk of actions for each env, and the outputs beside them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
 
-from stable_world.core.values import to_array
+from stable_world.core.actions import Chunks
+from stable_world.core.episode import Row
+from stable_world.core.values import flatten_into, to_array
 from stable_world.errors import UsageError, whole_number
+
+#: For each env, the outputs of each action of its chunk, which may since have been cut shorter.
+#: They are made as they are read, since many jobs keep none.
+Outputs = Iterator[list[Row]]
+_TUPLES = gym.spaces.Tuple, gym.spaces.OneOf
 
 
 class UnknownSpace(gym.Space):
@@ -24,6 +31,98 @@ def checked_chunk_size(actions_per_chunk: int | None) -> int | None:
     return (
         None if actions_per_chunk is None else whole_number("actions_per_chunk", actions_per_chunk)
     )
+
+
+def with_outputs(space: gym.Space, answer: Any) -> tuple[Any, Any]:
+    """The actions and the outputs in an answer. The latter are None unless it is such a pair."""
+    if not (isinstance(answer, tuple) and len(answer) == 2):
+        return answer, None
+    first, last = answer
+    if not isinstance(last, Mapping | Iterator):
+        return answer, None
+    if isinstance(space, _TUPLES) and isinstance(last, Mapping):
+        # An action can itself be a pair that ends with a dict.
+        names = [part.keys() for part in space.spaces if isinstance(part, gym.spaces.Dict)]
+        is_whole = isinstance(first, tuple) and not isinstance(space.spaces[0], _TUPLES)
+        if last.keys() in names and not is_whole:
+            return answer, None
+    return first, last
+
+
+def paired(actions: Any, outputs: Outputs | Row | None) -> Any:
+    """The answer that ``with_outputs`` takes apart again."""
+    return (actions, outputs) if outputs else actions
+
+
+def flat_outputs(outputs: Mapping[str, object]) -> Row:
+    """Copies in NumPy's types, with nested parts under dotted names."""
+    flat: Row = {}
+    for name, value in outputs.items():
+        flatten_into(flat, str(name), value)
+    return {name: _plain(value) for name, value in flat.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):  # It makes no array, as it is ragged or has tensors or None.
+        return [None if each is None else _plain(to_array(each).copy()) for each in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    is_bfloat = value.dtype.kind == "V" and value.dtype.name == "bfloat16"  # As JAX has it.
+    return np.asarray(value, np.float32 if is_bfloat else None)[()]
+
+
+def split_outputs(given: Any, count: int, lengths: Sequence[int] | None = None) -> Outputs | None:
+    """From a batch for each name. ``lengths`` are the chunks', if the actions came as chunks."""
+    if not isinstance(given, Mapping):
+        return given
+    whole, stepwise = flat_outputs(given), {}
+    for name, values in list(whole.items()):
+        shape = (len(values),) if isinstance(values, list) else np.shape(values)
+        if shape[:1] != (count,):
+            raise UsageError(
+                f"The policy's output {name!r} has the shape {shape}; expected ({count}, ...), "
+                "a value for each env that it gave an action for. Give an array or a list with "
+                f"the envs first, or np.full({count}, value) for a value that they share."
+            )
+        given_lengths = (np.shape(each)[:1] for each in values)
+        if lengths and all(n == (m,) for n, m in zip(given_lengths, lengths, strict=True)):
+            stepwise[name] = whole.pop(name)
+    return _rows(whole, stepwise, lengths or [1] * count)
+
+
+def _rows(whole: Row, stepwise: Row, lengths: Sequence[int]) -> Outputs:
+    for env, length in enumerate(lengths):
+        row = {name: value for name, each in whole.items() if (value := each[env]) is not None}
+        if stepwise:
+            yield [row | {k: v[env][step] for k, v in stepwise.items()} for step in range(length)]
+        else:
+            yield [row] * length
+
+
+def outputs_at(outputs: Outputs, places: Sequence[int]) -> Outputs:
+    every = list(outputs)
+    yield from (every[place] for place in places)
+
+
+def lengths_of(chunks: Chunks) -> list[int]:
+    is_array = isinstance(chunks, np.ndarray)
+    return [len(chunks[0])] * len(chunks) if is_array else list(map(len, chunks))
+
+
+def chunks_and_outputs(
+    space: gym.Space, answer: Any, count: int, limit: int | None, source: str
+) -> tuple[Any, Outputs | None]:
+    """From the answer of a model, which may give one action for each env or a chunk."""
+    actions, outputs = with_outputs(space, answer)
+    chunks = _chunks_of(space, actions, count, limit, source)
+    if outputs is None:
+        return chunks, None
+    while isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        name: Any = next(iter(space)) if isinstance(space, gym.spaces.Dict) else 0
+        space, actions = space[name], actions[name]
+    shape = np.shape(actions)
+    has_steps = len(shape) == len(space.shape or ()) + 2
+    return chunks, split_outputs(outputs, count, [shape[1]] * count if has_steps else None)
 
 
 def array_chunks(space: gym.Space, output: Any, count: int, source: str) -> np.ndarray:
@@ -45,7 +144,7 @@ def array_chunks(space: gym.Space, output: Any, count: int, source: str) -> np.n
     )
 
 
-def chunks_of(
+def _chunks_of(
     space: gym.Space, output: Any, count: int, limit: int | None, source: str
 ) -> np.ndarray | list[list[object]]:
     """As ``array_chunks``, for any space, and with at most ``limit`` actions in a chunk."""
@@ -59,7 +158,7 @@ def chunks_of(
         kind = "dict" if is_dict else "tuple"
         raise UsageError(f"{source} must return a {kind} with a batch for each of {list(wanted)}.")
     parts = [
-        chunks_of(part, given[name], count, limit, f"For the part {name!r}, {source}")
+        _chunks_of(part, given[name], count, limit, f"For the part {name!r}, {source}")
         for name, part in wanted.items()
     ]
     if len({len(part[0]) for part in parts}) > 1:

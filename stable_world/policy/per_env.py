@@ -9,6 +9,7 @@ from typing import Any
 from stable_world.errors import UsageError
 from stable_world.policy.base import ChunkedPolicy, Infos
 from stable_world.policy.observations import observation_of
+from stable_world.policy.outputs import flat_outputs, with_outputs
 from stable_world.provenance.settings import name_of
 
 
@@ -28,7 +29,8 @@ class PerEnv(ChunkedPolicy):
         make: A class, or a function without arguments, that is called for each episode. It gives
             a function of one observation, or an object with ``get_action(observation)``. An object
             that has a ``reset`` is made only once for each env. That is called before each episode,
-            with ``seed=`` if it has that parameter, and must forget the last episode.
+            with ``seed=`` if it has that parameter, and must forget the last episode. Either
+            may pair its action with outputs to record: ``(action, {"logp": logp})``.
 
     Raises:
         UsageError: ``make`` takes arguments or, in a job, shares an object that has a reset.
@@ -63,13 +65,17 @@ class PerEnv(ChunkedPolicy):
         super().reset_envs(seeds)
         self._made.begun -= seeds.keys()
 
-    def get_chunks(self, infos: Infos, envs: list[int]) -> list[list[object]]:
-        space, chunks = self.env.single_observation_space, []
+    def get_chunks(self, infos: Infos, envs: list[int]) -> Any:
+        space, chunks, rows = self.env.single_observation_space, [], {}
         for row, env in enumerate(envs):
             policy = self._made.policies[env] if env in self._made.begun else self._begin(env)
             observation = observation_of(space, infos, itemgetter((row, -1)))
-            chunks.append([getattr(policy, "get_action", policy)(observation)])
-        return chunks
+            answer = getattr(policy, "get_action", policy)(observation)
+            action, outputs = with_outputs(self.env.single_action_space, answer)
+            chunks.append([action])
+            if outputs:
+                rows[env] = flat_outputs(outputs)
+        return (chunks, ([rows.get(env, {})] for env in envs)) if rows else chunks
 
     def _begin(self, env: int) -> Any:
         if not hasattr(self._made.policies.get(env), "reset"):

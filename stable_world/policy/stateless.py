@@ -4,11 +4,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from stable_world.errors import UsageError
 from stable_world.policy.base import ChunkedPolicy, Infos
-from stable_world.policy.outputs import checked_chunk_size, chunks_of
+from stable_world.policy.outputs import checked_chunk_size, chunks_and_outputs, paired
 from stable_world.provenance.settings import name_of
 
 
@@ -18,9 +16,10 @@ class Stateless(ChunkedPolicy):
     Args:
         function: Receives NumPy infos of shape ``(n, history_size, ...)`` for just the n envs that
             need an action. Returns ``(n, *action shape)``, or chunks, ``(n, steps, *action
-            shape)``; for a dict or tuple of actions, a dict or tuple of those. If it has a
-            parameter named ``generators``, that receives a NumPy generator for each row, which
-            follows the row's episode. Draw from nothing else.
+            shape)``; for a dict or tuple of actions, a dict or tuple of those. It may pair them
+            with outputs to record: ``(actions, {"logp": logp})``. If it has a parameter named
+            ``generators``, that receives a NumPy generator for each row, which follows the row's
+            episode. Draw from nothing else.
         actions_per_chunk: Carry out only this many of each chunk's actions.
 
     Raises:
@@ -46,7 +45,8 @@ class Stateless(ChunkedPolicy):
         """
         return {"function": self.function, "actions_per_chunk": self.actions_per_chunk}
 
-    def get_chunks(self, infos: Infos, envs: list[int]) -> np.ndarray | list[list[object]]:
+    def get_chunks(self, infos: Infos, envs: list[int]) -> Any:
         extra = {"generators": [self.generators[env] for env in envs]} if self._draws else {}
-        output, space = self.function(infos, **extra), self.env.single_action_space
-        return chunks_of(space, output, len(envs), self.actions_per_chunk, self.name)
+        answer, space = self.function(infos, **extra), self.env.single_action_space
+        limit = self.actions_per_chunk
+        return paired(*chunks_and_outputs(space, answer, len(envs), limit, self.name))

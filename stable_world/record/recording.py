@@ -46,7 +46,7 @@ from stable_world.provenance.settings import encode
 from stable_world.record.keeping import Keeper, check_kept, keep_settings
 from stable_world.record.plan import Plan, Request, seeds_of, tried
 from stable_world.record.resuming import check_same_maker
-from stable_world.record.sink import Recorder
+from stable_world.record.sink import Recorders
 from stable_world.success import SuccessRule
 
 _MODES = ("resume", "append", "overwrite")
@@ -174,7 +174,7 @@ class _Recording:
         buffer = partial(EpisodeBuffer, run["skip_keys"], budget, compressor, frames=frames)
         start, is_simulator = self._first + tried(run, plan.done), bool(engine.pool.seed_promise)
         watch = range(start, start + _WATCHED)
-        sink = partial(Recorder, buffer, callable(self._options), is_simulator, watch)
+        sink = Recorders(buffer, callable(self._options), is_simulator, watch)
         began, rows_before = time.monotonic(), writer.columns.rows
         keeper, watched = Keeper(keep, run, plan.done), list[Traits]()
 

@@ -4,13 +4,13 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import zstandard
 
-from stable_world.core.episode import Row, is_action, is_skipped, padded_action
+from stable_world.core.episode import OUTPUT, Row, is_action, is_skipped, padded_action
 from stable_world.core.values import ListArray
 from stable_world.data import codecs
 from stable_world.data.hdf5.compression import Compressor, Method, MethodChooser, compress
@@ -71,6 +71,16 @@ class Episode:
     def nbytes(self) -> int:
         small = [getattr(column.values, "nbytes", 0) for column in self.columns.values()]
         return self.spool.size + sum(small)
+
+    def joined(self, other: "Episode") -> "Episode":
+        """With the columns of another that has the same rows. Its frames move to this spool."""
+        columns, first = self.columns | other.columns, self.spool.count
+        for number in range(other.spool.count):
+            self.spool.add(other.spool.get(number))
+        for key, column in other.columns.items():
+            if column.kind.is_frame:
+                columns[key] = replace(column, values=[(first + n, t) for n, t in column.values])
+        return replace(self, columns=columns, left_out=self.left_out | other.left_out)
 
     def chunks(self, key: str, kind: ColumnType) -> Iterator[tuple[int, bytes]]:
         """The step and compressed bytes of each of a column's frames, in the dtype of ``kind``."""
@@ -167,8 +177,11 @@ class EpisodeBuffer:
         self._steps -= 1
         self.add(self._rows.pop() | values)
 
-    def finish(self, seed: int | None) -> Episode:
-        """The episode, with each action moved to the row that it was taken from."""
+    def finish(self, seed: int | None, *, is_part: bool = False) -> Episode:
+        """The episode, with each action moved to the row that it was taken from.
+
+        A part has only a policy's outputs, and is to be joined to the env's rows.
+        """
         columns, packs = {}, self._pack_rows()
         for key in filter(self._wanted, self._packs):
             packs[key] = Pack.joined(self._packs[key] + ([packs[key]] if key in packs else []))
@@ -185,8 +198,9 @@ class EpisodeBuffer:
             columns[key] = self._shifted(columns[key])
         if isinstance(self._codecs, Mapping):
             for key in self._codecs.keys() - self._frames.keys():
-                words = "frames names {key!r}, but an episode has no frames of that key."
-                warn("no_such_frames", words, key=key)
+                if key.startswith(OUTPUT) == is_part:
+                    words = "frames names {key!r}, but an episode has no frames of that key."
+                    warn("no_such_frames", words, key=key)
         self._compressor.flush()
         return Episode(seed, self._steps, columns, self._spool, left_out=self._left_out)
 

@@ -51,6 +51,10 @@ class Spool:
         self._last_bytes = 0
         self._stretches: list[tuple[int, int]] = []
 
+    @property
+    def count(self) -> int:
+        return len(self._first) + len(self._sizes) + len(self._last)
+
     def add(self, data: bytes) -> None:
         """If the disk is full, nothing is added."""
         if self.size + len(data) <= self._budget:
@@ -90,8 +94,7 @@ class Spool:
         self._last, self._last_bytes = [], 0
 
     def __getstate__(self) -> tuple[list[bytes]]:
-        count = len(self._first) + len(self._sizes) + len(self._last)
-        return ([self.get(number) for number in range(count)],)
+        return ([self.get(number) for number in range(self.count)],)
 
     def __setstate__(self, state: tuple[list[bytes]]) -> None:
         Spool.__init__(self, math.inf)

@@ -19,7 +19,7 @@ from stable_world.episode import Episode
 from stable_world.errors import UsageError
 from stable_world.evaluate.kept.scenes import scene_of
 from stable_world.evaluate.scoring import Scorer, Scorers
-from stable_world.record.sink import Recorder
+from stable_world.record.sink import OutputRecorder, Recorders
 
 #: What is kept of each episode: its outcome, its small columns too, or its frames as well.
 Record = bool | Literal["all"]
@@ -70,7 +70,7 @@ class Keepers:
     #: The bytes of frames that an episode may hold in memory.
     budget: float
     digested: list[str]
-    #: As for ``Recorder``.
+    #: As for ``Recorders``.
     has_options: bool
     may_lose_last: bool
 
@@ -80,6 +80,9 @@ class Keepers:
 
     def __call__(self, spec: EpisodeSpec) -> "_Keeper":
         return _Keeper(self, spec)
+
+    def for_outputs(self) -> OutputRecorder:
+        return OutputRecorder(_Rows(self))
 
 
 class _Rows(EpisodeBuffer):
@@ -105,7 +108,7 @@ class _Keeper(Scorer):
     def __init__(self, how: Keepers, spec: EpisodeSpec) -> None:
         super().__init__(how.scorers.scoring, how.scorers.make_film, spec)
         new, self._is_task = partial(_Rows, how), spec.start is not None
-        self._recorder = Recorder(new, how.has_options, how.may_lose_last, range(0), spec)
+        self._recorder = Recorders(new, how.has_options, how.may_lose_last)(spec)
         self._films = how.with_frames
         if how.with_frames:
             self.sees_frames, self.skims = True, False

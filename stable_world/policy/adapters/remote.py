@@ -150,7 +150,7 @@ class RemotePolicy(ChunkedPolicy):
         self._instructions.forget(seeds)
         self._seeds.update({int(env): int(seed) for env, seed in seeds.items()})
 
-    def get_chunks(self, infos: Infos, envs: list[int]) -> list[Sequence[object]]:
+    def get_chunks(self, infos: Infos, envs: list[int]) -> Any:
         if self._served:
             return self._ask_ours(infos, envs, envs)
         requests = self._requests(infos, envs)
@@ -163,9 +163,7 @@ class RemotePolicy(ChunkedPolicy):
             return super()._chunks_for(infos, envs)
         return self._ask_ours(infos, range(self.env.num_envs), envs)
 
-    def _ask_ours(
-        self, infos: Infos, shown: Sequence[int], waiting: list[int]
-    ) -> list[Sequence[object]]:
+    def _ask_ours(self, infos: Infos, shown: Sequence[int], waiting: list[int]) -> Any:
         infos = infos if self.inputs is None else stacked(self._requests(infos, shown))
         request = Request(openpi.with_objects(infos), list(map(int, waiting)), self._seeds)
         if self._starts_wave:
@@ -177,7 +175,12 @@ class RemotePolicy(ChunkedPolicy):
         self._seeds, self._starts_wave = {}, False
         if answer["drew"]:  # From a global generator. So do we, for the World to run it in waves.
             random.random()
-        return [chunk[: self.actions_per_chunk] for chunk in answer["chunks"]]
+        chunks = [chunk[: self.actions_per_chunk] for chunk in answer["chunks"]]
+        outputs = answer.get("outputs", ())
+        if not any(outputs):
+            return chunks
+        # The server may have answered in several batches, of which only some had outputs.
+        return chunks, (rows or [{}] * len(c) for rows, c in zip(outputs, chunks, strict=True))
 
     def _requests(self, infos: Infos, envs: Sequence[int]) -> list[Mapping[str, object]]:
         return [self._instructed_request(infos, row, env) for row, env in enumerate(envs)]

@@ -11,6 +11,7 @@ import torch
 from stable_world.errors import UsageError
 from stable_world.policy.base import ChunkedPolicy, Infos
 from stable_world.policy.learned.inputs import Scalers, Transforms
+from stable_world.policy.outputs import Outputs, paired
 
 
 class LearnedPolicy(ChunkedPolicy, ABC):
@@ -61,16 +62,16 @@ class LearnedPolicy(ChunkedPolicy, ABC):
         # For a loop of the user's own that never calls reset.
         self.reset(range(env.num_envs))
 
-    def get_chunks(self, infos: Infos, envs: list[int]) -> np.ndarray:
+    def get_chunks(self, infos: Infos, envs: list[int]) -> Any:
         """The next actions of these envs, for a stateless model.
 
         :meta private:
         """
-        return self._in_env_units(self._next_actions(infos, envs, envs))
+        return self._answer(infos, envs, envs)
 
-    def _chunks_for(self, infos: Infos, envs: list[int]) -> np.ndarray:
+    def _chunks_for(self, infos: Infos, envs: list[int]) -> Any:
         if self._needs_every_env():
-            return self._in_env_units(self._next_actions(infos, [*range(self.env.num_envs)], envs))
+            return self._answer(infos, [*range(self.env.num_envs)], envs)
         own = {
             key: value[envs] if isinstance(value, np.ndarray | torch.Tensor) else value
             for key, value in infos.items()
@@ -82,8 +83,14 @@ class LearnedPolicy(ChunkedPolicy, ABC):
         return not self.refills
 
     @abstractmethod
-    def _next_actions(self, infos: Infos, rows: list[int], envs: list[int]) -> np.ndarray:
+    def _next_actions(
+        self, infos: Infos, rows: list[int], envs: list[int]
+    ) -> tuple[np.ndarray, Outputs | None]:
         """The chunks of ``envs`` in the model's units, given the infos of the envs in ``rows``."""
+
+    def _answer(self, infos: Infos, rows: list[int], envs: list[int]) -> Any:
+        chunks, outputs = self._next_actions(infos, rows, envs)
+        return paired(self._in_env_units(chunks), outputs)
 
     def _in_env_units(self, chunks: np.ndarray) -> np.ndarray:
         space = self.env.single_action_space

@@ -11,7 +11,7 @@ from stable_world.core.seeding import derive_seed
 from stable_world.policy.base import Infos
 from stable_world.policy.learned.base import LearnedPolicy
 from stable_world.policy.learned.inputs import Scalers, Transforms
-from stable_world.policy.outputs import array_chunks, checked_chunk_size
+from stable_world.policy.outputs import Outputs, checked_chunk_size, chunks_and_outputs, outputs_at
 from stable_world.solver.models import (
     device_of,
     in_eval_mode,
@@ -29,8 +29,9 @@ class FeedForwardPolicy(LearnedPolicy):
         model: Its ``get_action`` receives tensors of shape ``(num_envs, history_size, ...)``, with
             the goal image as both ``goal`` and ``goal_pixels``. It returns ``(num_envs, *action
             shape)``, or chunks, ``(num_envs, steps, *action shape)``, which are carried out before
-            it is asked again. It receives every env, so it may keep a state for each. Its
-            ``reset()``, if it has one, is called before episodes start.
+            it is asked again. It may pair them with outputs to record: ``(actions, {"value":
+            value})``. It receives every env, so it may keep a state for each. Its ``reset()``, if
+            it has one, is called before episodes start.
         process: For each info key to normalize, an object with ``transform``, such as a
             ``Normalizer`` or a scikit-learn scaler. The model's actions go through the
             ``inverse_transform`` of ``process["action"]``.
@@ -90,7 +91,9 @@ class FeedForwardPolicy(LearnedPolicy):
         for env, seed in seeds.items() if self._draws else ():
             self._generators[env] = torch.Generator().manual_seed(derive_seed(seed, "policy"))
 
-    def _next_actions(self, infos: Infos, rows: list[int], envs: list[int]) -> np.ndarray:
+    def _next_actions(
+        self, infos: Infos, rows: list[int], envs: list[int]
+    ) -> tuple[np.ndarray, Outputs | None]:
         device = device_of(self.model)
         inputs = {
             key: on_device(value, device) if isinstance(value, torch.Tensor) else value
@@ -100,7 +103,10 @@ class FeedForwardPolicy(LearnedPolicy):
             inputs["goal_pixels"] = inputs["goal"]
         extra = {"generators": [self._generators[env] for env in rows]} if self._draws else {}
         with torch.no_grad(), in_eval_mode(self.model):
-            output = self.model.get_action(inputs, **extra)
-        space = self.env.single_action_space
-        chunks = array_chunks(space, output, len(rows), "The model's get_action")
-        return chunks[[rows.index(env) for env in envs], : self.actions_per_chunk]
+            answer = self.model.get_action(inputs, **extra)
+        space, limit = self.env.single_action_space, self.actions_per_chunk
+        chunks, given = chunks_and_outputs(
+            space, answer, len(rows), limit, "The model's get_action"
+        )
+        places = [rows.index(env) for env in envs]
+        return chunks[places], given and outputs_at(given, places)

@@ -11,7 +11,7 @@ import torch
 from gymnasium.vector.utils import batch_space
 from torch.nn.functional import pad
 
-from stable_world.core.episode import EARLIER, PRESENT
+from stable_world.core.episode import EARLIER, PRESENT, Row
 from stable_world.core.seeding import derive_seed
 from stable_world.core.values import to_array
 from stable_world.errors import UsageError
@@ -35,6 +35,8 @@ class WorldModelPolicy(LearnedPolicy):
     Otherwise the model gets the World's ``history_size`` steps, which are ``action_block`` apart
     too, unless the World has a ``frame_skip``. The model's ``reset()``, if it has one, is called
     before episodes start.
+
+    The solver's cost for a plan is recorded as ``policy.cost``, with each action of that plan.
 
     Args:
         solver: One of ``sw.solver``'s, or any object with their ``configure`` and ``solve``. If
@@ -130,6 +132,7 @@ class WorldModelPolicy(LearnedPolicy):
             worldmodel.reseed_solver(
                 self.solver, derive_seed(seeds[0], "solver", self._solver_seed)
             )
+        self._costs: dict[int, float] = {}
         super().reset(seeds)
         self._unused_plans, self._recent = {}, {}
 
@@ -140,6 +143,7 @@ class WorldModelPolicy(LearnedPolicy):
         for env in seeds:
             self._unused_plans.pop(env, None)
             self._recent.pop(env, None)
+            self._costs.pop(env, None)
 
     def get_action(self, infos: Infos, active_mask: np.ndarray | None = None) -> np.ndarray:
         if (frames := self._frames_kept) and "action" in infos:
@@ -162,7 +166,12 @@ class WorldModelPolicy(LearnedPolicy):
     def _needs_every_env(self) -> bool:
         return not self._solves_some
 
-    def _next_actions(self, infos: Infos, rows: list[int], envs: list[int]) -> np.ndarray:
+    def _plan_outputs(self, env: int) -> Row:
+        return {"cost": self._costs[env]} if env in self._costs else {}
+
+    def _next_actions(
+        self, infos: Infos, rows: list[int], envs: list[int]
+    ) -> tuple[np.ndarray, None]:
         infos = {key: infos[key] for key in infos if key not in (EARLIER, EARLIER + PRESENT)}
         real_frames = [_frames_in(infos)] * len(rows)
         if self._recent:
@@ -185,7 +194,11 @@ class WorldModelPolicy(LearnedPolicy):
         plans = plans[[rows.index(env) for env in envs]]
         used, unused = plans.tensor_split([self.cfg.receding_horizon], dim=1)
         self._unused_plans.update(zip(envs, unused, strict=True))
-        return to_array(used).reshape(len(envs), -1, *action_shape)
+        # Another library's solver may give none, or one for each of its iterations.
+        costs: Any = solution.get("costs")
+        if np.iterable(costs) and [np.ndim(each) for each in costs] == [0] * len(rows):
+            self._costs |= {env: float(costs[rows.index(env)]) for env in envs}
+        return to_array(used).reshape(len(envs), -1, *action_shape), None
 
     def _first_guess(self, envs: list[int]) -> torch.Tensor | None:
         known = [self._unused_plans[env] for env in envs if env in self._unused_plans]

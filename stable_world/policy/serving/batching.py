@@ -66,7 +66,7 @@ class Call:
     session: Session
     #: None when the client has left.
     request: Request | None
-    #: Gets the chunks, and whether the policy drew from a global generator.
+    #: Gets each chunk with its outputs, and whether the policy drew from a global generator.
     answer: Future[tuple[list[Any], bool]] = field(default_factory=Future)
 
 
@@ -239,8 +239,9 @@ class Batcher:
 
 def _act(actor: Actor, infos: Infos, waiting: dict[int, Context]) -> tuple[list[Any], bool]:
     before = glimpse_global_generators()
-    chunks = list(actor.act(infos, waiting))
-    return chunks, before != glimpse_global_generators()[: len(before)]
+    chunks, outputs = actor.act(infos, waiting)
+    pairs = [(chunk, next(outputs)[: len(chunk)] if outputs else []) for chunk in chunks]
+    return pairs, before != glimpse_global_generators()[: len(before)]
 
 
 def _layout(infos: Infos) -> object:

@@ -158,9 +158,10 @@ class Server:
         if not call.answer.done():
             return "The server was stopped."
         try:
-            chunks, drew = call.answer.result()
+            pairs, drew = call.answer.result()
+            chunks, outputs = map(list, zip(*pairs, strict=True))
             if is_ours:
-                return pack({"chunks": chunks, "drew": drew})
+                return pack({"chunks": chunks, "outputs": outputs, "drew": drew})
             is_array = not isinstance(chunks[0][0], dict | tuple)
             return pack({"actions": np.asarray(chunks[0]) if is_array else chunks[0]})
         except Exception as error:
