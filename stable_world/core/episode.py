@@ -114,7 +114,21 @@ def own_reward(row: Row) -> float:
 
 def true_values(row: Row) -> Row:
     """The row without the noise and the delay of its observations."""
-    return row | {key[len(TRUE) :]: row[key] for key in row if key.startswith(TRUE)}
+    true = row.copy()
+    for key in _true_keys(*row):
+        true[key] = row[TRUE + key]
+    return true
+
+
+@functools.lru_cache(256)
+def shown_keys(*keys: str) -> list[str]:
+    """Those that a policy may see."""
+    return [key for key in keys if not key.startswith(TRUE)]
+
+
+@functools.lru_cache(256)
+def _true_keys(*keys: str) -> list[str]:
+    return [key.removeprefix(TRUE) for key in keys if key.startswith(TRUE)]
 
 
 def absent_value(dtype: np.dtype) -> float | str | np.generic:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from stable_world.core.episode import PRESENT, Row, absent_value
+from stable_world.core.episode import PRESENT, Row, absent_value, shown_keys
 
 _IMMUTABLE = frozenset({bool, int, float, str, np.bool_, np.int64, np.float32, np.float64})
 CYCLIC = "The env's {!r} holds itself, so it cannot be copied. Take it out with a wrapper."
@@ -82,14 +82,14 @@ def _exact_array(items: Sequence[Any]) -> np.ndarray | None:
 
 
 def columns_of(rows: Sequence[Row]) -> dict[str, np.ndarray]:
-    """A new array for each key. One that only some rows have gets a second, which says which."""
-    keys = rows[0].keys()
+    """A new array for each shown key. One that only some rows have gets a second, to say which."""
+    keys = shown_keys(*rows[0])
     if len(keys) > 1 and len(set(map(len, rows))) == 1:
         with contextlib.suppress(KeyError):  # They are alike, as they mostly are.
             values = zip(*map(operator.itemgetter(*keys), rows), strict=True)
             return dict(zip(keys, map(stack, values), strict=True))
     columns = {}
-    for key in dict.fromkeys(key for row in rows for key in row):
+    for key in shown_keys(*{key: None for row in rows for key in row}):
         columns[key] = stack([row.get(key) for row in rows])
         if not all(present := [key in row for row in rows]):
             columns.setdefault(key + PRESENT, np.array(present))
@@ -98,9 +98,11 @@ def columns_of(rows: Sequence[Row]) -> dict[str, np.ndarray]:
 
 def stack(values: Sequence[Any]) -> np.ndarray:
     """One array for a policy to read. None marks an absent value; odd values stay objects."""
-    with contextlib.suppress(ValueError, TypeError):
+    try:  # Not contextlib.suppress, which takes as long as the rest.
         if (array := np.array(values)).dtype.kind in "biufc":
             return array
+    except (ValueError, TypeError):
+        pass
     given = [value for value in values if value is not None]
     try:
         array = np.array(given)

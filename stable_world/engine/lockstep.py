@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from stable_world.core.actions import Chunks
+from stable_world.core.episode import true_values
 from stable_world.engine.envs.limits import BACKSTOP
 from stable_world.engine.envs.slot import Slot
 from stable_world.engine.local import LocalEnvs
 from stable_world.engine.protocol import HEARTBEAT_SECONDS, Assignment, Events
 from stable_world.engine.rows import Block, Rows, infos_of
 from stable_world.policy.base import Infos
+from stable_world.variations.batch import VariedBatch
 
 #: With fewer envs, or fewer steps between the ends of episodes, rows are as quick.
 LEAST_ENVS, _CALM_STEPS = 8, 16
@@ -30,6 +32,7 @@ class LockstepEnvs(LocalEnvs):
         super().__init__(slots, assignment, are_read)
         self._actions: np.ndarray | None = None
         self._held: list[Rows] = []
+        self._varied: VariedBatch | None = None
         #: Each episode's share of the policy's time meanwhile, and how many calls to sit out.
         self._share, self._pause = 0.0, 0
 
@@ -61,13 +64,21 @@ class LockstepEnvs(LocalEnvs):
         super().stop()
 
     def _are_plain(self) -> bool:
-        return all(each.room and each.slot.is_plain for each in self._running.values())
+        running = self._running.values()
+        if not all(each.room and each.slot.is_plain for each in running):
+            return False
+        options = {id(each.slot.spec and each.slot.spec.options) for each in running}
+        return len(options) == 1 or not any(each.slot.varied for each in running)
 
     def _step_all(self, actions: np.ndarray) -> Iterator[None]:
         if not self._held:
             for running in [each for each in self._running.values() if each.unseen]:
                 self._show(running)
+            varied = [slot.varied for slot in self._slots if slot.varied]
+            self._varied = VariedBatch(varied) if varied else None
         taken, results = actions.copy(), list[Any]()
+        if self._varied:
+            actions = self._varied.actions(actions)
         with self._stepping():
             began = perf_counter()
             for slot, action in zip(self._slots, actions, strict=True):
@@ -89,6 +100,8 @@ class LockstepEnvs(LocalEnvs):
             super().play(range(len(taken)), taken[:, None], 0.0)
             self._pause = _CALM_STEPS
             return
+        if self._varied:
+            self._varied.change(rows.values)
         self._held.append(rows)
         for slot in self._slots:
             slot.steps += 1
@@ -126,6 +139,6 @@ class LockstepEnvs(LocalEnvs):
             if held:
                 running.sink.skim(block.of(lane, len(held)))
                 running.slot.rewrite_history([row := held[-1].row(lane)])
-                running.slot.observation = row["observation"].copy()
+                running.slot.observation = true_values(row)["observation"].copy()
         self._share = 0.0
         self.time.scoring += perf_counter() - began

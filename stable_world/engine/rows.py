@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stable_world.core.episode import PRESENT, Row, absent_value, is_action, is_view
+from stable_world.core.episode import PRESENT, Row, absent_value, is_action, is_view, shown_keys
 from stable_world.core.values import CYCLIC, flatten_into, stack, to_array
 from stable_world.engine.sink import Steps, as_bytes
 from stable_world.errors import UsageError
@@ -156,10 +156,12 @@ class _Steps(Steps):
 def infos_of(window: Sequence[Rows]) -> Infos:
     """New arrays of ``(envs, steps, ...)``."""
     if len(window) == 1 and not window[0].present:
-        return {key: values[:, None].copy() for key, values in window[0].values.items()}
+        values = window[0].values
+        return {key: values[key][:, None].copy() for key in shown_keys(*values)}
     infos, count = {}, window[0].count
-    for key, newest in {key: each for rows in window for key, each in rows.values.items()}.items():
-        absent = np.full_like(newest, absent_value(newest.dtype))
+    newest = {key: each for rows in window for key, each in rows.values.items()}
+    for key in shown_keys(*newest):
+        absent = np.full_like(newest[key], absent_value(newest[key].dtype))
         infos[key] = np.stack([rows.values.get(key, absent) for rows in window], axis=1)
         masks = [rows.present.get(key, np.full(count, key in rows.values)) for rows in window]
         if not (present := np.stack(masks, axis=1)).all():

@@ -1,7 +1,7 @@
 """Our factors at work in one episode."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,22 +10,18 @@ import gymnasium as gym
 from stable_world.core.episode import Row
 from stable_world.core.seeding import stream
 from stable_world.core.unread import Picture
-from stable_world.variations.signals import Actions, Senses
+from stable_world.variations.signals import Actions, Senses, Sights
 from stable_world.variations.table import DYNAMICS, OURS, Kind, Levels
 
 
 class Varied:
     def __init__(
-        self,
-        levels: Levels,
-        imposed: Levels,
-        seed: int,
-        spaces: tuple[gym.Space, gym.Space],
-        cameras: Collection[str],
+        self, levels: Levels, imposed: Levels, seed: int, action_space: gym.Space, sights: Sights
     ) -> None:
         """``imposed`` are a task's, over those of its recording. Their dynamics await ``begin``."""
         self._levels, self._acted = levels | imposed, set[str]()
-        self._in_force = levels | {k: v for k, v in imposed.items() if OURS[k].kind not in DYNAMICS}
+        in_force = levels | {k: v for k, v in imposed.items() if OURS[k].kind not in DYNAMICS}
+        kinds = self._in_force = _by_kind(in_force)
         #: What each row gets.
         self.values: Row = {f"variation.{k}": v for k, v in self._levels.items() if v is not None}
         if texts := self._levels.get("instruction"):
@@ -33,44 +29,48 @@ class Varied:
             self.values |= {"task": text, "variation.instruction": text}
             self._acted.add("instruction")
         self.scene: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-        if looks := self._of("scene"):
+        if looks := kinds.get("scene"):
             from stable_world.variations.scene import Scene  # It imports MuJoCo.
 
             self.scene = Scene(looks, seed, self._acted)
         self._has_scene, self.senses = bool(looks), None
-        if seen := self._of("observation") | self._of("pixels"):
-            self.senses = Senses(spaces[0], cameras, seen, seed, self._acted)
+        if seen := kinds.get("observation", {}) | kinds.get("pixels", {}):
+            self.senses = Senses(sights, seen, seed, self._acted)
         self.actions = None
-        if any(OURS[name].kind == "action" for name in self._levels):
-            self.actions = Actions(spaces[1], self._in_force, seed, self._acted)
+        if not self._levels.keys().isdisjoint(("action.noise", "action.delay")):
+            self.actions = Actions(action_space, in_force, seed, self._acted)
         self._physics: Any = None
-        self._is_due = True
+        self._is_due = "physics" in kinds
+        #: Whether the env must take its steps through ``step``.
+        self.wraps_steps = any(OURS[name].kind in (*DYNAMICS, "scene") for name in self._levels)
 
     @property
     def effects(self) -> dict[str, bool]:
         """For each factor that is off its neutral level, whether it has changed anything so far."""
-        named = (name for name, level in self._levels.items() if level != OURS[name].neutral)
-        return {name: name in self._acted for name in named}
+        return {k: k in self._acted for k, v in self._levels.items() if v != OURS[k].neutral}
 
     @property
     def changes_frames(self) -> bool:
-        return self._has_scene or bool(self._of("pixels"))
+        return self._has_scene or "pixels" in self._in_force
+
+    @property
+    def changes_env(self) -> bool:
+        return self._has_scene or "physics" in self._in_force
 
     def begin(self) -> None:
         """A task's start has been reached."""
-        if self._in_force != self._levels:
+        if self._in_force != (kinds := _by_kind(self._levels)):
             self.end()
-            self._in_force.update(self._levels)
+            self._in_force, self._is_due = kinds, "physics" in kinds
+            if self.actions:
+                self.actions.set_levels(self._levels)
 
     def step(self, env: gym.Env, action: Any, find_data: Callable[[], object]) -> Any:
         if self._is_due:
-            self._is_due = False
-            if levels := self._of("physics"):
-                from stable_world.variations.physics import Physics  # It imports MuJoCo.
+            from stable_world.variations.physics import Physics  # It imports MuJoCo.
 
-                self._physics = Physics(find_data(), levels, self._acted)
-        if self.senses:
-            self.senses.latest.clear()  # A camera that is still held would be drawn.
+            self._is_due = False
+            self._physics = Physics(find_data(), self._in_force["physics"], self._acted)
         if self.actions:
             action = self.actions(action)
         if self._has_scene:
@@ -101,7 +101,7 @@ class Varied:
 
     def end(self) -> None:
         """Put the model back as it was."""
-        physics, self._physics, self._is_due = self._physics, None, True
+        physics, self._physics = self._physics, None
         if physics:
             physics.undo()
 
@@ -109,6 +109,11 @@ class Varied:
         with self.scene:
             return picture()
 
-    def _of(self, kind: Kind) -> Levels:
-        levels = self._in_force.items()
-        return {k: v for k, v in levels if OURS[k].kind == kind and v != OURS[k].neutral}
+
+def _by_kind(levels: Levels) -> dict[Kind, Levels]:
+    """Those that are off their neutral level."""
+    kinds: dict[Kind, Levels] = {}
+    for name, level in levels.items():
+        if level != OURS[name].neutral:
+            kinds.setdefault(OURS[name].kind, {})[name] = level
+    return kinds

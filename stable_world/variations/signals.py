@@ -19,76 +19,109 @@ from stable_world.core.unread import Picture
 from stable_world.variations.table import Levels
 
 _GREY = 128
+_NUMPY, _SCALARS = (np.ndarray, np.generic), (np.generic, int)
+Form = tuple[tuple[int, ...], np.dtype]
 
 
 class Actions:
     """Turns each action of one episode into the one that the env gets."""
 
     def __init__(self, space: gym.Space, levels: Levels, seed: int, acted: set[str]) -> None:
-        self._space, self._levels, self._seed, self._acted = space, levels, seed, acted
-        self._sent = deque[Any]()
-        #: By level, which a task's start may change.
-        self._noises: dict[float, Callable[[Any], Any]] = {}
+        self._space, self._seed, self._acted = space, seed, acted
+        self._sent, self._level = deque[Any](), 0.0
+        self.noise: Callable[[Any], Any] | None = None
+        self.set_levels(levels)
+
+    def set_levels(self, levels: Levels) -> None:
+        """A task's start may change them."""
+        self.delay = levels.get("action.delay", 0)
+        self._sent = deque(self._sent, self.delay + 1)
+        if (level := levels.get("action.noise", 0)) != self._level:
+            self._acted.add("action.noise")
+            random, self._level = stream(self._seed, "noise", "action"), level
+            self.noise = _action_noise(self._space, level, random) if level else None
 
     def __call__(self, action: Any) -> Any:
-        if delay := self._levels.get("action.delay"):
-            # Until then the first is held: no action means "nothing" in every env.
-            self._sent.append(_copied(action))
-            while len(self._sent) > delay + 1:
-                self._sent.popleft()
-            given, action = action, _copied(self._sent[0])
-            if "action.delay" not in self._acted and _differ(given, action):
-                self._acted.add("action.delay")
-        if level := self._levels.get("action.noise"):
-            if level not in self._noises:
-                self._acted.add("action.noise")
-                random = stream(self._seed, "noise", "action")
-                self._noises[level] = _action_noise(self._space, level, random)
-            action = self._noises[level](action)
-        return action
+        if self.delay:
+            action = _copied(self.late(_copied(action)))
+        return self.noise(action) if self.noise else action
+
+    def late(self, action: Any) -> Any:
+        """The first is held until it is due: no action means "nothing" in every env."""
+        self._sent.append(action)
+        if "action.delay" not in self._acted and _differ(action, self._sent[0]):
+            self._acted.add("action.delay")
+        return self._sent[0]
+
+
+class Shaker:
+    """Adds an episode's noise to actions that are floats."""
+
+    def __init__(self, space: gym.spaces.Box, level: float, random: np.random.Generator) -> None:
+        low, high = self._bounds = space.low, space.high
+        half = np.where(space.bounded_below & space.bounded_above, (high - low) / 2, 1)
+        self.draws = _noise(random, level * half, low.shape, low.dtype)
+
+    def __call__(self, action: Any) -> np.ndarray:
+        return self.shaken(np.asarray(action), next(self.draws))
+
+    def shaken(self, action: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """The noise takes no action out of its bounds, nor further out."""
+        low, high = self._bounds
+        noisy = np.maximum(action + noise, np.minimum(low, action))
+        return np.minimum(noisy, np.maximum(high, action)).astype(action.dtype, copy=False)
+
+
+class Sights:
+    """What the keys of an env's rows hold."""
+
+    def __init__(self, space: gym.Space, cameras: Collection[str]) -> None:
+        names = space.keys() if isinstance(space, gym.spaces.Dict) else ()
+        self._roots = {"observation", "proprio", *(str(name).split(".")[0] for name in names)}
+        self._roots -= {"goal", "desired_goal", "task", "reward", "action", "step_idx", "id"}
+        self.cameras = cameras
+        self._last: tuple[list[str], list[str]] = [], []
+
+    def observations(self, row: Row) -> list[str]:
+        if (keys := [*row]) != self._last[0]:
+            self._last = keys, [key for key in keys if key.partition(".")[0] in self._roots]
+        return self._last[1]
 
 
 class Senses:
     """Turns what an env shows in one episode into what its policy sees."""
 
-    def __init__(
-        self, space: gym.Space, cameras: Collection[str], levels: Levels, seed: int, acted: set[str]
-    ) -> None:
-        names = space.keys() if isinstance(space, gym.spaces.Dict) else ()
-        self._roots = {"observation", "proprio", *(str(name).split(".")[0] for name in names)}
-        self._roots -= {"goal", "desired_goal", "task", "reward", "action", "step_idx", "id"}
-        self._cameras, self._seed, self._acted = cameras, seed, acted
-        self._noise = levels.get("observation.noise", 0)
+    def __init__(self, sights: Sights, levels: Levels, seed: int, acted: set[str]) -> None:
+        self.sights, self._seed, self._acted = sights, seed, acted
+        self.noise = levels.get("observation.noise", 0)
         self.delay = levels.get("observation.delay", 0)
         self._filters = {name: levels[name] for name in _FILTERS if name in levels}
         self._seen: dict[str, deque[Any]] = {}
-        self._noises: dict[object, Iterator[np.ndarray]] = {}
-        #: The keys of the last row, and those of them that are observations.
-        self._keys: tuple[list[str], list[str]] = [], []
+        self._noises: dict[Form, Iterator[np.ndarray]] = {}
         #: The latest that was made of each key, before any resizing.
         self.latest: Row = {}
 
     def change(self, row: Row) -> None:
         """In place. The true values of all but pictures stay in the row, under private keys."""
-        if (keys := list(row)) != self._keys[0]:
-            self._keys = keys, [key for key in keys if key.partition(".")[0] in self._roots]
-        for key in self._keys[1]:
+        for key in self.sights.observations(row):
             value = true = row[key]
             if type(value) is Picture and not self.delay:
                 value = Picture(partial(self._drawn, key, value, row["step_idx"]))
-            elif type(value) is Picture or key in self._cameras:
+            elif type(value) is Picture or key in self.sights.cameras:
                 value = value().copy() if type(value) is Picture else value
                 value = self.frame(key, value, row["step_idx"])
             else:
-                value = self._noisy(value) if self._noise else value
-                value = self._delayed(key, value) if self.delay else value
+                if self.noise and (array := np.asarray(value)).dtype.kind == "f":
+                    value = array + self.draw((array.shape, array.dtype))
+                if self.delay:
+                    value = self.late(key, value)
                 if value is not true or self.delay:
                     row[TRUE + key] = true
             row[key] = self.latest[key] = value
 
     def frame(self, key: str, frame: np.ndarray, step: int) -> np.ndarray:
         frame = self.filtered(key, frame, step)
-        return self._delayed(key, frame) if self.delay else frame
+        return self.late(key, frame) if self.delay else frame
 
     def filtered(self, key: str, frame: np.ndarray, step: int) -> np.ndarray:
         """It depends on its arguments alone, as other frames may go undrawn."""
@@ -102,24 +135,23 @@ class Senses:
         """What was seen so far is not to be shown late."""
         self._seen.clear()
 
-    def _drawn(self, key: str, picture: Picture, step: int) -> np.ndarray:
-        return self.filtered(key, picture(), step)
-
-    def _noisy(self, value: Any) -> Any:
-        if (array := np.asarray(value)).dtype.kind != "f":
-            return value
-        if (form := (array.shape, array.dtype)) not in self._noises:
+    def draw(self, form: Form) -> np.ndarray:
+        """The next noise for an observation of this shape and dtype."""
+        if (draws := self._noises.get(form)) is None:
             self._acted.add("observation.noise")
             random = stream(self._seed, "noise", "observation", len(self._noises))
-            self._noises[form] = _noise(random, self._noise, *form)
-        return array + next(self._noises[form])
+            draws = self._noises[form] = _noise(random, self.noise, *form)
+        return next(draws)
 
-    def _delayed(self, key: str, value: Any) -> Any:
-        if key not in self._seen:
+    def late(self, key: str, value: Any) -> Any:
+        if (seen := self._seen.get(key)) is None:
             self._acted.add("observation.delay")
-            self._seen[key] = deque(maxlen=self.delay + 1)
-        self._seen[key].append(value)
-        return self._seen[key][0]
+            seen = self._seen[key] = deque(maxlen=self.delay + 1)
+        seen.append(value)
+        return seen[0]
+
+    def _drawn(self, key: str, picture: Picture, step: int) -> np.ndarray:
+        return self.filtered(key, picture(), step)
 
 
 def _action_noise(
@@ -133,17 +165,7 @@ def _action_noise(
         parts = [_action_noise(part, level, random) for part in space]
         return lambda action: tuple(map(operator.call, parts, action))
     if isinstance(space, gym.spaces.Box) and space.low.dtype.kind == "f":
-        low, high = space.low, space.high
-        half = np.where(space.bounded_below & space.bounded_above, (high - low) / 2, 1)
-        noise = _noise(random, level * half, low.shape, low.dtype)
-
-        def shaken(action: Any) -> Any:
-            action = np.asarray(action)
-            # The noise takes no action out of its bounds, nor further out.
-            noisy = np.maximum(action + next(noise), np.minimum(low, action))
-            return np.minimum(noisy, np.maximum(high, action)).astype(action.dtype, copy=False)
-
-        return shaken
+        return Shaker(space, level, random)
 
     def replaced(action: Any) -> Any:
         chance, pick = random.random(), random.random()
@@ -191,13 +213,13 @@ _FILTERS = {"pixels.occlusion": _occluded, "pixels.blur": _blurred, "pixels.nois
 
 
 def _differ(one: Any, other: Any) -> bool:
-    if isinstance(one, np.ndarray | np.generic):  # Many times as fast.
+    if isinstance(one, _NUMPY):  # Many times as fast.
         return one.tolist() != np.asarray(other).tolist()
     return not data_equivalence(one, other, True)
 
 
 def _copied(action: Any) -> Any:
     """An env may clip its action in place."""
-    if isinstance(action, int | np.generic):
-        return action
-    return action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
+    if type(action) is np.ndarray:
+        return action.copy()
+    return action if isinstance(action, _SCALARS) else copy.deepcopy(action)

@@ -12,6 +12,7 @@ from stable_world import gl
 from stable_world.core.actions import no_action
 from stable_world.core.episode import (
     OWN_REWARD,
+    TRUE,
     EpisodeSpec,
     Restoration,
     Row,
@@ -122,10 +123,14 @@ class Slot(Lane):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it runs to the env's own end, and its row has only an array and a reward."""
-        observation = self.observation
-        is_array = type(observation) is np.ndarray and observation.flags.owndata and not self.varied
-        return is_array and len(self.row) == _PLAIN_KEYS and not (self._max_steps or self._pinned)
+        """Whether it runs to the env's own end, and the env gives only an array and a reward."""
+        observation, keys = self.observation, len(self.row)
+        if varied := self.varied:
+            keys -= len(varied.values) + (TRUE + "observation" in self.row)
+            if varied.changes_env:
+                return False
+        is_array = type(observation) is np.ndarray and observation.flags.owndata
+        return is_array and keys == _PLAIN_KEYS and not (self._max_steps or self._pinned)
 
     def expect(self, result: object) -> None:
         """Have the next ``step`` take in what ``step_env`` has given or raised."""
@@ -382,6 +387,8 @@ class Slot(Lane):
     def _let_go(self) -> None:
         """Before the env moves on, which draws any camera that is still held."""
         self.observation, self._undrawn = None, {}
+        if self.varied and self.varied.senses:
+            self.varied.senses.latest.clear()
 
     @contextlib.contextmanager
     def _seeded(self, seed: int) -> Iterator[None]:

@@ -27,7 +27,7 @@ from stable_world.media import images
 from stable_world.quirks.mujoco import path_to_data
 from stable_world.scenario import Transform
 from stable_world.variations.episode import Varied
-from stable_world.variations.signals import Senses
+from stable_world.variations.signals import Senses, Sights
 from stable_world.variations.table import (
     Factor,
     check_heard,
@@ -89,7 +89,7 @@ class InfoWrapper(gym.Wrapper[ObsType, ActType, ObsType, ActType]):
         self._no_action = no_action(env.action_space)
         self._named_factors: dict[str, spaces.Factor] = {}
 
-    @property
+    @cached_property
     def known_factors(self) -> dict[str, Factor]:
         is_mujoco, is_instructed = bool(self._path_to_data), self._task is not None
         space = variation_space_of(self.env)
@@ -127,14 +127,17 @@ class InfoWrapper(gym.Wrapper[ObsType, ActType, ObsType, ActType]):
         """``undrawn`` takes the cameras that nobody has read, which the row then lacks."""
         row: Row = {}
         observation: Any
+        varied = self.varied
         # Copied before the env has a chance to clip it in place.
         if (taken := action.copy() if type(action) is np.ndarray else None) is None:
             flatten_into(row, "action", action)
         try:
-            if varied := self.varied:
+            if self.ahead is not None:
+                result = self._taken_ahead()
+            elif varied and varied.wraps_steps:
                 result = varied.step(self.env, action, self._data)
             else:
-                result = self.env.step(action) if self.ahead is None else self._taken_ahead()
+                result = self.env.step(action)
             observation, reward, terminated, truncated, info = result
         except ValueError as error:
             if shows_old_api(error):
@@ -247,12 +250,16 @@ class InfoWrapper(gym.Wrapper[ObsType, ActType, ObsType, ActType]):
         factors = self.known_factors
         asked, added = split(factors, options, seed), split(factors, imposed, seed)
         if asked.levels or added.levels:
-            both = self.env.observation_space, self.env.action_space
-            self.varied = Varied(asked.levels, added.levels, seed, both, cameras_in(both[0]))
+            space = self.env.action_space
+            self.varied = Varied(asked.levels, added.levels, seed, space, self._sights)
         return merged(asked.options, added.options), asked.own + added.own
 
     def _data(self) -> object:
         return operator.attrgetter(self._path_to_data or "")(self.env.unwrapped)
+
+    @cached_property
+    def _sights(self) -> Sights:
+        return Sights(self.env.observation_space, cameras_in(self.env.observation_space))
 
     @cached_property
     def _path_to_data(self) -> str | None:

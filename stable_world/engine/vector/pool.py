@@ -172,8 +172,8 @@ class VectorPool(EnvPool):
             each = each[picks] if isinstance(each, np.ndarray) else [each[n] for n in picks]
         live, taken = self.live, Rows(self.num_envs)
         taken.add("action", actions := joined_actions(self.single_action_space, each))
-        if self.varied.each:
-            actions = joined_actions(self.single_action_space, self.varied.actions(each))
+        if self.varied.batch:
+            actions = joined_actions(self.single_action_space, self.varied.batch.actions(each))
         self._frames, self._frames_before = None, self._frames
         rows = self.simulator.step(actions, live)
         if self.setup.action_repeat > 1:
@@ -282,8 +282,8 @@ class VectorPool(EnvPool):
                 frames = np.stack([self.frame(env, shape) for env in each])
                 rows.add("pixels", frames, ~np.isin(each, self.simulator.restarted))
             self.drawing_seconds += perf_counter() - began
-        if self.varied.each:
-            self.varied.change(rows, np.arange(self.num_envs)[envs].tolist())
+        if self.varied.batch:
+            self.varied.batch.change(rows.values, None if isinstance(envs, slice) else envs)
         return rows
 
     def _apply_limits(self, rows: Rows, ended: np.ndarray) -> np.ndarray:
