@@ -31,11 +31,11 @@ def turn(world, brief, levels, episodes):
     return plain / steps, varied / expected - 1
 
 
-class Looking(sw.policy.RandomPolicy):
-    """It does not say that it ignores its infos, so each frame is drawn."""
-
-    def get_action(self, infos):
-        return super().get_action(infos)
+def looking(space):
+    """Random actions, from a policy that is shown each step and costs next to nothing."""
+    space.seed(0)
+    actions, random = np.array([space.sample() for _ in range(1000)]), np.random.default_rng(0)
+    return sw.policy.Stateless(lambda infos: actions[random.integers(1000, size=len(infos["id"]))])
 
 
 def main():
@@ -55,7 +55,7 @@ def main():
     scenario = first_of(given.env).but(**settings)
     with scenario.make_world() as world, scenario.but(max_episode_steps=1).make_world() as brief:
         for each in (world, brief):
-            each.set_policy(Looking())
+            each.set_policy(looking(each.single_action_space))
             timed(each, None, 1)
         for name, factor in world.envs.factors.items():
             is_unseen = factor.is_visual and not world.envs.film_shape

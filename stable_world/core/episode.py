@@ -68,6 +68,7 @@ class EpisodeSpec:
 
     index: int
     seed: int
+    #: Never changed once given.
     options: Any = None
     #: Tells apart episodes that share a seed, such as two starts from one recorded episode.
     variant: int = 0

@@ -1,6 +1,7 @@
 """Noise, delays and filters between a policy and any env."""
 
 import copy
+import itertools
 import math
 import operator
 from collections import deque
@@ -167,8 +168,10 @@ def _action_noise(
     if isinstance(space, gym.spaces.Box) and space.low.dtype.kind == "f":
         return Shaker(space, level, random)
 
+    draws = (pair for _ in itertools.count() for pair in random.random((32, 2)).tolist())
+
     def replaced(action: Any) -> Any:
-        chance, pick = random.random(), random.random()
+        chance, pick = next(draws)
         if chance >= level:
             return action
         if isinstance(space, gym.spaces.Discrete):  # Seeding a space takes longer than most steps.

@@ -147,6 +147,42 @@ def test_a_vector_simulator_gives_the_episodes_of_single_envs(arguments):
         np.testing.assert_equal(batched, single)
 
 
+def steering(infos):
+    """Keeps a pole up for some time, and sees nothing that is meant for scores."""
+    assert not any(key.startswith("_") for key in infos)
+    seen = infos["observation"][:, -1]
+    return (seen[:, 2] + seen[:, 3] > 0).astype(int) if seen.shape[1] == 4 else -seen[:, 2:]
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"variation": ["observation", "action"]},
+        {"variation": ["observation.delay"]},
+        lambda seed: pinned({"observation.noise": seed % 2, "action.noise": seed % 3 / 10}),
+    ],
+    ids=["drawn", "some without", "for each episode"],
+)
+def test_cheap_envs_that_step_together_give_the_episodes_of_one(env, options, tmp_path):
+    def episodes(num_envs):
+        with sw.World(env, num_envs, max_episode_steps=60, verbose=0) as world:
+            world.set_policy(sw.policy.Stateless(steering))
+            result = world.evaluate(10, options=options, out=tmp_path / str(num_envs))
+        kept = map(result.dataset.load_episode, range(10))
+        return [{key: np.asarray(values) for key, values in each.items()} for each in kept]
+
+    np.testing.assert_equal(episodes(8), episodes(1))
+
+
+def test_options_that_were_edited_between_resets_are_read_anew():
+    with world_of() as world:
+        options = pinned({"action.delay": 1})
+        world.envs.reset(seed=0, options=options)
+        options["variation_values"]["action.delay"] = 2
+        assert world.envs.reset(seed=0, options=options)[1]["variation.action.delay"] == 2
+
+
 @pytest.mark.parametrize("method", ["replay", "callables"])
 def test_a_task_shows_its_variations_from_the_first_step(method, tmp_path):
     calls = [{"method": "set_clock", "args": {"clock": {"value": "clock"}}}]

@@ -168,7 +168,7 @@ class EnvPool(VectorEnv):
         if seeds[0] is not None:
             self._unseeded_resets = stream(seeds[0], "resets")
         uses: Counter[int] = Counter()
-        each_options = self.one_each("options", options)
+        each_options = copy.deepcopy(self.one_each("options", options))
         for index in np.flatnonzero(mask).tolist():
             given = seeds[index]
             label = int(self._unseeded_resets.integers(2**31)) if given is None else given

@@ -256,14 +256,15 @@ class Slot(Lane):
 
     def reset(self, spec: EpisodeSpec, *, reseed: bool = True) -> None:
         self._info.episode_id, self._info.episode_seed = spec.id, spec.seed
-        self._info.imposed = copy.deepcopy(spec.imposed)
+        self._info.imposed = spec.imposed
         self._pinned, self._pinned_frames, self.restoration = {}, {}, None
         self.is_undrawn = self._is_watched = False
         if self._undrawn:
             self._let_go()
         if self._meter:
             self._meter.take(0)
-        options, seed = copy.deepcopy(spec.options), spec.seed if reseed else None
+        options = copy.deepcopy(spec.options) if self._stacker else spec.options
+        seed = spec.seed if reseed else None
         is_seeded = reseed or not self.resets  # Else all envs would draw the same numbers.
         with self.generators, self._seeded(spec.seed) if is_seeded else contextlib.nullcontext():
             self.resets += 1

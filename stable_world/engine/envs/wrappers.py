@@ -29,7 +29,9 @@ from stable_world.scenario import Transform
 from stable_world.variations.episode import Varied
 from stable_world.variations.signals import Senses, Sights
 from stable_world.variations.table import (
+    DRAWN,
     Factor,
+    Request,
     check_heard,
     factors_of,
     merged,
@@ -87,6 +89,8 @@ class InfoWrapper(gym.Wrapper[ObsType, ActType, ObsType, ActType]):
         self.ahead: Any = None
         self._task = env.scenario_instruction if isinstance(env, Instructed) else None
         self._no_action = no_action(env.action_space)
+        #: The last options, which a job's episodes share, and what they asked for.
+        self._asked: tuple[Any, Request] = None, Request(None, [], {})
         self._named_factors: dict[str, spaces.Factor] = {}
 
     @cached_property
@@ -241,18 +245,23 @@ class InfoWrapper(gym.Wrapper[ObsType, ActType, ObsType, ActType]):
         return f"{prefix}.{key}" if reserved or key in row else key
 
     def _vary(self, seed: int, options: Any) -> tuple[Any, list[str]]:
-        """Set up our factors. Returns the env's own options, and its factors that those name."""
+        """Set up our factors. Returns a copy of the env's own options, and its factors in those."""
         self.end_variations()
-        check_heard(options, self.env)
-        imposed, self.imposed = self.imposed, None
-        if not (names_factors(options) or imposed):
-            return options, []
-        factors = self.known_factors
-        asked, added = split(factors, options, seed), split(factors, imposed, seed)
+        (last, asked), imposed, self.imposed = self._asked, self.imposed, None
+        if options is not last or (names_factors(options) and DRAWN in options):
+            check_heard(options, self.env)
+            asked = self._request(options, seed)
+            self._asked = options, asked
+        added = self._request(imposed, seed)
         if asked.levels or added.levels:
             space = self.env.action_space
             self.varied = Varied(asked.levels, added.levels, seed, space, self._sights)
-        return merged(asked.options, added.options), asked.own + added.own
+        return copy.deepcopy(merged(asked.options, added.options)), asked.own + added.own
+
+    def _request(self, options: Any, seed: int) -> Request:
+        if not names_factors(options):
+            return Request(options, [], {})
+        return split(self.known_factors, options, seed)
 
     def _data(self) -> object:
         return operator.attrgetter(self._path_to_data or "")(self.env.unwrapped)
