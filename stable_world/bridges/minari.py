@@ -122,7 +122,7 @@ def export_minari(
                 action_space=action_space,
                 jpeg_encoding=False,
             )
-        runs = joined_runs(((reader.run_of(each), int(seeds[each])) for each in episodes), ())
+        runs = joined_runs(((reader.run_of(e), int(seeds[e]), None) for e in episodes), ())
         lacks = [key for key in OUTCOMES if key not in reader.kinds]
         ours = {"runs": runs, "observed": observed, "lacks": lacks}
         made.storage.update_metadata(_handed_on(run, env is None) | {OURS: json.dumps(ours)})

@@ -4,11 +4,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 
 import stable_world as sw
 from stable_world.cli import inputs
 from stable_world.cli.command import Answer, Commands
-from stable_world.errors import NotFoundError, UsageError
+from stable_world.data.paths import dataset_path
+from stable_world.data.splitting import split_episodes
+from stable_world.errors import DatasetError, NotFoundError, UsageError
 from stable_world.media.codec import CODECS
 
 _COPYING = ("columns", "skip_keys", "frames", "archive", "overwrite", "verbose")
@@ -43,6 +46,18 @@ def register(commands: Commands) -> None:
     add("target", help="the new dataset's name or path")
     add("--episodes", help="copy only these episodes, as in 0-9,20")
     add("--skip-damaged", action="store_true", help="leave damaged episodes out, and copy the rest")
+    add("--trim", metavar="RULE", help="cut episodes' starts and ends: idle, or MODULE:FUNCTION")
+    words, replace = ("COLUMN", "OLD", "NEW"), "replace a text; repeat it for each"
+    add("--relabel", nargs=3, action="append", metavar=words, help=replace)
+    _add_copying(parser)
+
+    add = (parser := commands.add("split", split)).add_argument
+    add("source", help=inputs.DATASET_HELP)
+    add("first", help="the name or path for the part to train on")
+    add("rest", help="the name or path for the part that is held out")
+    add("--fraction", type=float, default=0.8, help="the first part's share")
+    add("--by", metavar="COLUMN", help="divide this column's values, such as whole tasks")
+    add("--seed", type=int, default=0, help="decides which are held out")
     _add_copying(parser)
 
 
@@ -100,8 +115,31 @@ def merge(arguments: Namespace) -> Answer:
 
 
 def repack(arguments: Namespace) -> Answer:
-    """Copy a dataset, or part of it, into the fastest layout or the smallest."""
+    """Copy a dataset or a part of it, and trim its episodes or mend its texts on the way."""
     episodes = inputs.episode_numbers(arguments.episodes)
     options = inputs.picked(arguments, *_COPYING, "skip_damaged")
-    options["episodes"] = episodes
+    trim = inputs.function_of(arguments.trim) if ":" in (arguments.trim or "") else arguments.trim
+    relabel: dict[str, dict[str, str]] = {}
+    for column, old, new in arguments.relabel or ():
+        if relabel.setdefault(column, {}).setdefault(old, new) != new:
+            raise UsageError(f"--relabel gives {old!r} two new texts. Give it one.")
+    options |= {"episodes": episodes, "trim": trim, "relabel": relabel or None}
     return Answer.of_path(sw.data.repack(arguments.source, arguments.target, **options))
+
+
+def split(arguments: Namespace) -> Answer:
+    """Copy a dataset into a part to train on and a part that is held out."""
+    reader = sw.data.DatasetReader(arguments.source)
+    paths = {side: dataset_path(getattr(arguments, side), None) for side in ("first", "rest")}
+    if len({*map(Path.resolve, paths.values())} - {Path(str(reader.path)).resolve()}) < 2:
+        raise UsageError("The source and its two parts need three names.")
+    if paths["rest"].exists() and not arguments.overwrite:
+        raise DatasetError(f"{paths['rest']} exists. Use another name, or --overwrite.")
+    rule = inputs.picked(arguments, "fraction", "seed", "by")
+    parts = split_episodes(reader, np.arange(len(reader.lengths)), **rule)
+    lines, data = [], {}
+    for (side, path), episodes in zip(paths.items(), parts, strict=True):
+        sw.data.repack(reader, path, episodes=episodes, **inputs.picked(arguments, *_COPYING))
+        lines.append(f"{path}: {len(episodes):,} of {len(reader.lengths):,} episodes")
+        data[side] = {"path": str(path), "episodes": episodes.tolist()}
+    return Answer("\n".join(lines), data)

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import gymnasium as gym
+import numpy as np
 
 from stable_world.errors import DatasetError
-from stable_world.provenance.records import Run
+from stable_world.provenance.records import Cut, Run
 from stable_world.provenance.settings import Record, decode, differences, only
 
 #: Episodes of one file agree in these, so that its columns mean one thing.
@@ -44,14 +45,31 @@ def file_differences(stored: Record, given: Record) -> list[str]:
     return differences(old, new)
 
 
-def joined_runs(episodes: Iterable[tuple[Run, int]], dropped_keys: Sequence[str]) -> list[Run]:
-    """The runs of a file that holds these episodes, each given as its old run and its seed.
+def cut_of(run: Run, episode: int) -> Cut | None:
+    """Which rows were kept, if this episode of the run's file was trimmed."""
+    return run["cuts"][episode - run["first_episode"]] if "cuts" in run else None
+
+
+def seeds_before_trimming(seeds: np.ndarray, runs: Iterable[Run]) -> np.ndarray:
+    """All of a file's seeds, with those of the episodes that lost theirs with their first rows."""
+    seeds = seeds.copy()
+    for run in runs:
+        for episode, cut in enumerate(run.get("cuts", ()), run["first_episode"]):
+            if cut:
+                seeds[episode] = cut["seed"]
+    return seeds
+
+
+def joined_runs(
+    episodes: Iterable[tuple[Run, int, Cut | None]], dropped_keys: Sequence[str]
+) -> list[Run]:
+    """The runs of a file that holds these episodes, each given as its old run, seed and cut.
 
     A run keeps its ``seed``, and so can be resumed, only while its episodes count up from that.
     """
     runs: list[Run] = []
     previous = None
-    for number, (old, seed) in enumerate(episodes):
+    for number, (old, seed, cut) in enumerate(episodes):
         last = runs[-1] if runs else Run()
         is_alike = old is previous or (previous is not None and how_made(old) == how_made(previous))
         follows = isinstance(first := last.get("seed"), int) and seed == first + last["episodes"]
@@ -63,16 +81,20 @@ def joined_runs(episodes: Iterable[tuple[Run, int]], dropped_keys: Sequence[str]
         else:
             runs.append(old | {"first_episode": number, "episodes": 1})
             runs[-1].pop("rejected", None)  # While it has its seed, the copy lacks no episode.
+            runs[-1].pop("cuts", None)
             if not begins:
                 runs[-1].pop("seed", None)
             if dropped_keys:
                 runs[-1]["skip_keys"] = sorted({*old.get("skip_keys", ()), *dropped_keys})
+        if cut or "cuts" in runs[-1]:
+            cuts = runs[-1].setdefault("cuts", [])
+            cuts += [*[None] * (runs[-1]["episodes"] - 1 - len(cuts)), cut]
         previous = old
     return runs
 
 
 def how_made(run: Record) -> dict[str, object]:
-    return {key: value for key, value in run.items() if key not in _PLACEMENT}
+    return {key: value for key, value in run.items() if key not in _PLACEMENT and key != "cuts"}
 
 
 def rate_of(run: Run) -> float | None:

@@ -16,9 +16,9 @@ _HELD_OUT = ("validation", "valid", "val", "test")
 
 
 def split_episodes(
-    reader: DatasetReader, episodes: np.ndarray, fraction: float, seed: int
+    reader: DatasetReader, episodes: np.ndarray, fraction: float, seed: int, by: str | None = None
 ) -> list[np.ndarray]:
-    """``fraction`` of the episodes, and the rest. Neither is empty."""
+    """``fraction`` of the episodes, or of the values of the column ``by``, and the rest."""
     if not 0 < fraction < 1 or len(episodes) < 2:
         raise UsageError(
             f"A split needs a fraction between 0 and 1 and at least 2 episodes, not "
@@ -31,6 +31,9 @@ def split_episodes(
             f"The {len(episodes)} episodes of {reader.path} are all equal, so none can be held "
             "out. Record with a random start or policy, or choose episodes with select."
         )
+    if by is not None:
+        held = _held_values(reader, episodes, originals, by, fraction, seed)
+        return [episodes[~held], episodes[held]]
     held = _drawn(_numbers(reader, episodes, originals), fraction, seed)[originals]
     if held.all() or not held.any():  # Shards with too few episodes are numbered through.
         held = _drawn(_distinct_numbers(originals), fraction, seed)
@@ -40,6 +43,47 @@ def split_episodes(
         held = to_hold | (held & ~np.isin(originals, originals[to_train]))
         held = to_hold if held.all() else held
     return [episodes[~held], episodes[held]]
+
+
+def _held_values(
+    reader: DatasetReader,
+    episodes: np.ndarray,
+    originals: np.ndarray,
+    by: str,
+    fraction: float,
+    seed: int,
+) -> np.ndarray:
+    """Which episodes are held out. Values that meet in an episode, or in equal ones, go as one."""
+    from scipy.sparse import coo_array, csgraph
+
+    if not isinstance(by, str) or reader.column(by).kind.is_frame:
+        raise UsageError(f"by must name a column of labels, such as 'task', not {by!r}.")
+    numbers: dict[object, int] = {}
+    own = [
+        [numbers.setdefault(label, len(numbers)) for label in _labels(reader, by, episode)]
+        for episode in episodes.tolist()
+    ]
+    firsts = np.array([each[0] for each in own])
+    pairs = [(firsts[at], value) for at, each in zip(originals, own, strict=True) for value in each]
+    links = coo_array((np.ones(len(pairs)), np.transpose(pairs)), (len(numbers),) * 2)
+    count, groups = csgraph.connected_components(links, directed=False)
+    if count < 2:
+        found = f"only {next(iter(numbers))!r}"
+        if len(numbers) > 1:
+            found = f"{len(numbers)} that all meet within episodes, or in episodes that are equal"
+        raise UsageError(
+            f"A split by {by!r} needs at least 2 values that can part, and {reader.path} has "
+            f"{found}. Leave out by= to split by episode."
+        )
+    return _drawn(_distinct_numbers(groups[firsts]), fraction, seed)
+
+
+def _labels(reader: DatasetReader, name: str, episode: int) -> list[object]:
+    """An episode's distinct values. An empty text counts only where it has no other."""
+    rows = reader.episode_rows(episode)
+    values = reader.take(name, rows[reader.present(name, rows)]).tolist()
+    labels = dict.fromkeys(each if isinstance(each, str) else repr(each) for each in values)
+    return [label for label in labels if label] or [""]
 
 
 def _drawn(numbers: list[int], fraction: float, seed: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """H.264 as bare packets, one for each frame, in short groups that each decode alone."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 
 import av
@@ -8,6 +9,7 @@ from av.video.reformatter import VideoReformatter
 
 #: Reading a frame decodes at most this many.
 GROUP = 4
+_TICK = Fraction(1, 30)
 # With zerolatency a frame's packet comes at once. A fixed quantizer gives every frame one quality.
 _OPTIONS = {
     "preset": "superfast",
@@ -22,10 +24,7 @@ class Encoder:
 
     def __init__(self, height: int, width: int) -> None:
         self._padding = (0, height % 2), (0, width % 2), (0, 0)  # yuv420p needs even sides.
-        codec = self._codec = av.CodecContext.create("libx264", "w")
-        codec.height, codec.width = height + height % 2, width + width % 2
-        codec.pix_fmt, codec.time_base, codec.thread_count = "yuv420p", Fraction(1, 30), 1
-        codec.options = dict(_OPTIONS)
+        self._codec = _x264(height + height % 2, width + width % 2, _OPTIONS)
         self._to_yuv, self._to_rgb, self._count = VideoReformatter(), VideoReformatter(), 0
 
     def encode(self, frame: np.ndarray) -> tuple[bytes, int]:
@@ -57,8 +56,8 @@ class Decoder:
         self._codec.thread_count = 1
         self._colors = VideoReformatter()
 
-    def decode(self, packet: bytes, frame: np.ndarray | None) -> None:
-        """Put the packet's picture in ``frame``, if one is given."""
+    def decode(self, packet: bytes, frame: np.ndarray | None) -> av.VideoFrame:
+        """The packet's picture, which is also put in ``frame`` if one is given."""
         padded = av.Packet(len(packet))  # ffmpeg reads a little past a packet's end.
         padded.update(packet)
         try:
@@ -68,6 +67,24 @@ class Decoder:
         if frame is not None:
             whole = _converted(self._colors, picture, "rgb24").to_ndarray()
             frame[...] = whole[: frame.shape[0], : frame.shape[1]]
+        return picture
+
+
+def standing_alone(packets: Sequence[bytes]) -> bytes:
+    """The last of a group's first packets, as a key frame that decodes to the very same pixels."""
+    decoder = Decoder()
+    *_, picture = (decoder.decode(packet, None) for packet in packets)
+    picture.pts, picture.time_base = 0, _TICK
+    (packet,) = _x264(picture.height, picture.width, _OPTIONS | {"qp": "0"}).encode(picture)
+    return bytes(packet)
+
+
+def _x264(height: int, width: int, options: dict[str, str]) -> av.VideoCodecContext:
+    codec = av.CodecContext.create("libx264", "w")
+    codec.height, codec.width = height, width
+    codec.pix_fmt, codec.time_base, codec.thread_count = "yuv420p", _TICK, 1
+    codec.options = dict(options)
+    return codec
 
 
 # Newer versions would start threads, which a forked loader worker does not inherit.

@@ -98,6 +98,26 @@ class FailedEpisode(TypedDict):
     error: str
 
 
+class Edit(TypedDict, total=False):
+    """What one ``repack`` changed."""
+
+    source: str
+    #: "idle", or a function's name.
+    trim: str
+    relabel: dict[str, dict[str, str]]
+
+
+class Cut(TypedDict):
+    """A trimmed episode is the rows from ``start`` up to ``stop`` of one that had ``rows``."""
+
+    episode: int
+    start: int
+    stop: int
+    rows: int
+    #: That episode's, which no longer gives the first row if ``start`` is above 0.
+    seed: int
+
+
 class Run(Provenance, total=False):
     """A stretch of a dataset's episodes that were made alike."""
 
@@ -112,8 +132,12 @@ class Run(Provenance, total=False):
     #: "success" or a function's name, and how many episodes it has left out.
     keep: str
     rejected: int
-    #: Set where an EpisodeWriter was closed before the episode had ended.
+    #: Set where an EpisodeWriter was closed before the episode's end, or its success was trimmed.
     cut_short: bool
+    #: Oldest first.
+    edits: list[Edit]
+    #: One for each episode. After several trims, it counts in the source of the first.
+    cuts: list[Cut | None]
     #: How the env's benchmark judges an episode: the fields of a ``KnownRule``.
     success_rule: dict[str, Json]
     about: Json

@@ -99,3 +99,51 @@ def test_a_sources_split_survives_a_choice_of_columns_and_a_merge():
     assert held(sw.data.HDF5Dataset(sw.data.repack("a", "c", columns=["state"])), 0.5) == [8, 9]
     merged = held(sw.data.HDF5Dataset(sw.data.merge(["a", "b"], "ab")))
     assert merged[:2] == [8, 9] and len(merged) == 4
+
+
+def add_tasks(*tasks, twin=False):
+    with sw.data.EpisodeWriter("tasks") as writer:
+        for task in tasks:
+            state = np.full(2, 0.5 if twin else writer.episodes + 0.5)
+            writer.add_episode({"state": state, "task": task if len(task) == 2 else [task] * 2})
+    return sw.data.HDF5Dataset("tasks", keys_to_load=["state"])
+
+
+def tasks_of(parts):
+    return [set(part.get_col_data("task")) - {""} for part in parts]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whole_tasks_are_held_out_and_stay_so_as_the_file_grows(seed):
+    parts = add_tasks(*"aaabcabdefghijaj").split(0.8, seed, by="task")
+    train, held = tasks_of(parts)
+    assert (len(train), len(held), train & held) == (8, 2, set())
+    grown = add_tasks(*"klajmbcndefoghi")
+    assert sum(part.refresh() for part in parts) == 15
+    assert tasks_of(parts) == tasks_of(grown.split(0.8, seed, by="task"))
+    assert [len(now - then) for now, then in zip(tasks_of(parts), (train, held), strict=True)] == [
+        4,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tasks_that_meet_in_an_episode_or_in_its_twin_share_a_side(seed):
+    add_tasks("a", "b", ["a", "b"], ["c", ""], ["d", None])
+    sides = tasks_of(add_tasks("e", twin=True).split(0.5, seed, by="task"))
+    assert any({"a", "b", "e"} <= side for side in sides)
+    assert not sides[0] & sides[1]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "by", "message"),
+    [
+        ("aa", "task", "has only 'a'. Leave out by="),
+        (["a", ["a", "b"]], "task", "2 that all meet"),
+        ("ab", "tsak", "Did you mean 'task'"),
+        ("ab", ["task"], "must name a column"),
+    ],
+)
+def test_a_split_by_task_needs_tasks_that_can_part(tasks, by, message):
+    with pytest.raises(UsageError, match=message):
+        add_tasks(*tasks).split(0.8, by=by)

@@ -144,3 +144,34 @@ def test_an_imports_observations_and_held_out_episodes_stay_so(tmp_path):
     back = sw.data.HDF5Dataset(sw.data.import_dataset(folder, "back"))
     held_out = back.split(0.5)[1].get_col_data("observation.eef_pos")
     np.testing.assert_array_equal(held_out[:-1], recording.demos[0].states[:-1])
+
+
+def test_lerobots_own_dataset_is_trimmed_relabelled_and_read_again(tmp_path):
+    vector = {"dtype": "float32", "shape": (2,), "names": ["x", "y"]}
+    camera = {"dtype": "video", "shape": (64, 64, 3), "names": ["height", "width", "channels"]}
+    features = {"action": vector, "observation.state": vector, "observation.images.top": camera}
+    theirs = LeRobotDataset.create("local/theirs", 30, features, tmp_path / "theirs")
+    for waited, task in (9, "opn it"), (14, "close it"):
+        poses = np.outer(np.clip(np.arange(33) - waited, 0, 8), [10, 0.01]).astype(np.float32)
+        for row in range(32):
+            frame = np.full((64, 64, 3), 7 * row, np.uint8)
+            step = {"action": poses[row + 1], "observation.state": poses[row], "task": task}
+            theirs.add_frame(step | {"observation.images.top": frame})
+        theirs.save_episode()
+    theirs.finalize()
+
+    source = sw.data.DatasetReader(sw.data.import_dataset(tmp_path / "theirs", "demos"))
+    clean = sw.data.repack(source, "clean", trim="idle", relabel={"task": {"opn it": "open it"}})
+    again = LeRobotDataset("local/again", sw.bridges.export_lerobot(clean, tmp_path / "again"))
+    theirs = LeRobotDataset("local/theirs", tmp_path / "theirs", video_backend="pyav")
+    rows = [*range(9, 18), *range(32 + 14, 32 + 23)]
+    assert len(again) == len(rows)
+    for number, row in enumerate(rows):
+        new, old = again[number], theirs[row]
+        for name in ("action", "observation.state", "episode_index"):
+            np.testing.assert_array_equal(new[name], old[name])
+        assert new["task"] == old["task"].replace("opn", "open")
+        assert new["timestamp"] == pytest.approx(number % 9 / 30)
+        frame = (255 * new["observation.images.main"].permute(1, 2, 0)).round()
+        np.testing.assert_array_equal(frame, source.take("pixels", row))
+        np.testing.assert_allclose(frame.mean(), 255 * old["observation.images.top"].mean(), atol=3)

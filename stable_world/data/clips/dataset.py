@@ -286,7 +286,7 @@ class HDF5Dataset(Clips):
         self._plan_clips()
         self._cover(self.episodes)
 
-    def split(self, fraction: float, seed: int = 0) -> tuple[Self, Self]:
+    def split(self, fraction: float, seed: int = 0, *, by: str | None = None) -> tuple[Self, Self]:
         """Divide the episodes at random between two datasets.
 
         An episode keeps its side as the dataset grows, and equal episodes share a side. If the
@@ -295,17 +295,21 @@ class HDF5Dataset(Clips):
         Args:
             fraction: The first one's share of the distinct episodes, between 0 and 1.
             seed: Decides which they are.
+            by: A column, such as ``"task"``. Its values are then divided, in place of the episodes
+                and of any source's split, so the second dataset has tasks that the first never
+                shows. Values that meet in one episode share a side.
 
         Returns:
             That share, and the rest. Neither is empty, and nothing is copied.
 
         Raises:
-            UsageError: ``fraction`` is out of range, or there are no two distinct episodes.
+            UsageError: ``fraction`` is out of range, or there are no two distinct episodes, or
+                values of ``by``.
         """
         first, rest = (
-            self._part(episodes, functools.partial(_side, fraction, seed, side))
+            self._part(episodes, functools.partial(_side, fraction, seed, by, side))
             for side, episodes in enumerate(
-                split_episodes(self.reader, self.episodes, fraction, seed)
+                split_episodes(self.reader, self.episodes, fraction, seed, by)
             )
         )
         first._changes = rest._changes = self._changes | {resumed_runs.SPLIT}
@@ -543,9 +547,14 @@ class HDF5Dataset(Clips):
 
 
 def _side(
-    fraction: float, seed: int, side: int, reader: DatasetReader, episodes: np.ndarray
+    fraction: float,
+    seed: int,
+    by: str | None,
+    side: int,
+    reader: DatasetReader,
+    episodes: np.ndarray,
 ) -> np.ndarray:
-    return split_episodes(reader, episodes, fraction, seed)[side]
+    return split_episodes(reader, episodes, fraction, seed, by)[side]
 
 
 def _gather_actions(sample: Sample, steps: int | None) -> Sample:

@@ -13,6 +13,7 @@ from stable_world.data import codecs, schema
 from stable_world.data.commits.history import CommitCounter
 from stable_world.data.commits.journal import TransactionalFile
 from stable_world.data.copies.alignment import CopiedColumn
+from stable_world.data.copies.relabelling import relabelled
 from stable_world.data.copies.selection import Selection
 from stable_world.data.hdf5.compression import compress
 from stable_world.data.hdf5.contents import append_contents
@@ -97,13 +98,16 @@ class _Copier:
                     self._create(column.name + PRESENT, MASK_KEY.format(column.key), mask, rows)
 
     def add(self, selection: Selection) -> None:
-        rows = selection.open().rows_of(selection.episodes)
+        self._trimming, self._texts = selection.trimming, selection.texts
         for column in self._columns:
             # Opened for each column, since a reader keeps a cache for every column it has read.
             reader = selection.open()
             name, self._encoders = selection.names.get(column.name), codecs.Encoders()
+            rows = reader.rows_of(selection.episodes)
             if name == "id":
                 reader = reader.with_column(name, self._distinct_ids(selection, reader, rows))
+            if self._trimming:
+                rows = self._trimming.rows(reader, name)
             step = column.kind.block_rows
             for start in range(0, len(rows), step):
                 block = rows[start : start + step]
@@ -118,6 +122,10 @@ class _Copier:
         present = reader.present(name, rows) if name else np.zeros(len(rows), bool)
         if (self._archive and not column.kind.is_lossy) or not column.kind.is_frame:
             values = _values(column, reader, name, rows, present)
+            if name and self._trimming:
+                self._trimming.mend(reader, name, rows, values)
+            if name in self._texts:
+                values = relabelled(values, present, self._texts[name])
             with self._writing():
                 appender.append(values)
         else:
@@ -135,6 +143,10 @@ class _Copier:
     ) -> list[bytes]:
         """Each frame compressed: as it is stored, if the file has our layout and this codec."""
         if reader.kinds[name] == column.kind and (stored := reader.compressed(name, rows)):
+            if self._trimming and column.kind.codec == "video":
+                episodes = reader.offsets.searchsorted(rows, "right") - 1
+                starts = reader.offsets[episodes] + self._trimming.starts[episodes]
+                _replace_orphans(stored, reader, name, rows, starts)
             return stored
         frames = schema.exactly(reader.take(name, rows), column.kind.dtype, column.key)
         if not column.kind.is_lossy:
@@ -174,6 +186,18 @@ class _Copier:
         with interrupts_deferred():
             yield
             self._file.check()
+
+
+def _replace_orphans(
+    streams: list[bytes], reader: DatasetReader, name: str, rows: np.ndarray, starts: np.ndarray
+) -> None:
+    """The frames of a video whose key frame lies before their episode's new start."""
+    from stable_world.media.h264 import standing_alone
+
+    keys = rows - [stream[-1] for stream in streams]
+    for at in np.flatnonzero(keys < np.minimum(starts, rows)).tolist():
+        group = reader.compressed(name, np.arange(keys[at], rows[at] + 1)) or ()
+        streams[at] = standing_alone([stream[:-1] for stream in group]) + b"\0"
 
 
 def _with_repeated(

@@ -8,19 +8,21 @@ import numpy as np
 
 from stable_world.core.episode import PRESENT
 from stable_world.core.files import PathLike, staged
-from stable_world.core.progress import with_verbosity
+from stable_world.core.progress import notify, with_verbosity
 from stable_world.data.codecs import checked_frames
 from stable_world.data.commits.journal import journal_path
 from stable_world.data.commits.locks import sole_writer
 from stable_world.data.copies.alignment import aligned_columns, kept_columns
 from stable_world.data.copies.copying import write_copy
+from stable_world.data.copies.relabelling import Relabel
 from stable_world.data.copies.selection import Selection, check_no_repeats, chosen_episodes
+from stable_world.data.copies.trimming import Trim
 from stable_world.data.hdf5.metadata import Metadata
 from stable_world.data.lineage import joined_runs
 from stable_world.data.opening import find_files
 from stable_world.data.paths import dataset_path
 from stable_world.data.reader import DatasetLike, DatasetReader, episode_ranges, open_dataset
-from stable_world.data.schema import NO_SEED, Frames
+from stable_world.data.schema import Frames
 from stable_world.errors import DatasetError, UsageError, name_list
 from stable_world.notices import warn
 
@@ -101,10 +103,13 @@ def repack(
     verbose: int = 1,
     skip_damaged: bool = False,
     frames: Frames | None = None,
+    trim: Trim | None = None,
+    relabel: Relabel | None = None,
 ) -> Path:
     """Copy a dataset, or a part of it, into a new file with checksums and a layout that reads fast.
 
-    The file appears whole or not at all.
+    The file appears whole or not at all. The source is never changed, and the copy's metadata says
+    which rows were kept and which texts were replaced.
 
     Args:
         source: A source of ``load_dataset``, ours or another library's, or an ``HDF5Dataset``.
@@ -118,21 +123,34 @@ def repack(
         verbose: 0 prints nothing.
         skip_damaged: Leave out the episodes that are damaged in a kept column, and warn which.
         frames: As in ``EpisodeWriter``. By default each column keeps its codec and its bytes.
+        trim: ``"idle"`` cuts the rows at each episode's start and end in which nothing moves. A
+            function gets a mapping of an episode's columns, and returns the slice of rows to keep.
+        relabel: For a column of text, the new text for each old one, as in
+            ``{"task": {"opn it": "open it"}}``. All are replaced at once, so two may swap.
 
     Returns:
         The new file's path.
 
     Raises:
         DatasetError: The source is damaged, the target exists, or the disk is full.
-        UsageError: There is no such column or episode, or the target is the source.
+        UsageError: There is no such column, episode or old text, or the target is the source.
+
+    Example:
+        >>> position = np.r_[np.zeros(20), np.linspace(0, 1, 11)]
+        >>> with sw.data.EpisodeWriter("./demos.h5") as writer:
+        ...     _ = writer.add_episode({"state": position, "action": np.diff(position)})
+        >>> path = sw.data.repack("./demos.h5", "./clean.h5", trim="idle", verbose=0)
+        >>> sw.data.DatasetReader(path).lengths.tolist()
+        [11]
     """
     columns = None if columns is None else name_list("columns", columns)
     skip_keys = name_list("skip_keys", skip_keys)
     if skip_damaged:
         episodes = _undamaged(*open_dataset(source, cache_dir), episodes, columns, skip_keys)
-    selections = [Selection(source, cache_dir, episodes)]
-    path = dataset_path(target, cache_dir)
-    return _copy(selections, path, columns, skip_keys, frames, archive, overwrite, verbose)
+    given, path = [Selection(source, cache_dir, episodes)], dataset_path(target, cache_dir)
+    return _copy(
+        given, path, columns, skip_keys, frames, archive, overwrite, verbose, trim, relabel
+    )
 
 
 def _undamaged(
@@ -179,6 +197,8 @@ def _copy(
     archive: bool,
     overwrite: bool,
     verbose: int,
+    trim: Trim | None = None,
+    relabel: Relabel | None = None,
 ) -> Path:
     selections = [each for each in given if len(each.episodes)]
     if not selections:
@@ -192,9 +212,13 @@ def _copy(
             _check_target(path, given, overwrite)
             if len(selections) > 1:
                 check_no_repeats(selections)
-            if "seed" in skip_keys:
-                for selection in selections:
-                    selection.seeds[:] = NO_SEED
+            for selection in selections:
+                if trim is not None or relabel is not None:
+                    selection.edit(trim, relabel, [column.name for column in kept])
+                if selection.trimming:
+                    notify(str(selection.trimming), verbose)
+                if "seed" in skip_keys:
+                    selection.forget_seeds()
             metadata = _metadata(selections, dropped)
             with staged(real, is_locked=True) as draft:
                 write_copy(draft, selections, kept, metadata, archive=archive, verbose=verbose)
@@ -225,6 +249,8 @@ def _metadata(selections: Sequence[Selection], dropped: Sequence[str]) -> Metada
         if all(each.metadata.get(key) == value for each in selections)
     }
     episodes = (
-        pair for each in selections for pair in zip(each.runs, each.seeds.tolist(), strict=True)
+        episode
+        for each in selections
+        for episode in zip(each.runs, each.seeds.tolist(), each.cuts, strict=True)
     )
     return cast(Metadata, agreed | {"runs": joined_runs(episodes, dropped)})

@@ -3,17 +3,20 @@
 import functools
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from stable_world.core.files import PathLike
 from stable_world.data import schema
-from stable_world.data.lineage import REPEAT_SETTINGS, Run, only
+from stable_world.data.copies.relabelling import Relabel, replacements
+from stable_world.data.copies.trimming import Trim, Trimming
+from stable_world.data.lineage import REPEAT_SETTINGS, Run, cut_of, only
 from stable_world.data.reader import DatasetLike, DatasetReader, open_dataset
 from stable_world.errors import DatasetError, UsageError, whole_number
-from stable_world.provenance.settings import digest
+from stable_world.provenance.records import Cut, Edit
+from stable_world.provenance.settings import digest, name_of
 
 #: Two copies of one episode may differ in these.
 _BOOKKEEPING = {"id", "render_time"}
@@ -38,6 +41,10 @@ class Selection:
         self.seeds = reader.seeds(episodes=self.episodes)
         imported: Run = {"imported_from": self.path.name}
         self.runs: list[Run] = [reader.run_of(number) or imported for number in self.episodes]
+        self.cuts = list(map(cut_of, self.runs, self.episodes.tolist()))
+        self.trimming: Trimming | None = None
+        #: By the columns' names in the file, the new text for each old one.
+        self.texts: dict[str, dict[str, str]] = {}
         self.metadata, self.stored_episodes = reader.metadata, len(reader.lengths)
         self._kinds = reader.kinds
         renumbered = {"ep_idx"} if reader.metadata else {"ep_idx", "episode_idx"}
@@ -57,6 +64,37 @@ class Selection:
     def has_seeds(self) -> bool:
         return bool((self.seeds != schema.NO_SEED).any())
 
+    def edit(self, trim: Trim | None, relabel: Relabel | None, copied: Collection[str]) -> None:
+        """Have the copy change the episodes, and say so in their runs, which no call may resume."""
+        reader, edit = self.open(), Edit(source=self.path.name)
+        if relabel is not None:
+            names = [self.names[name] for name in copied]
+            self.texts = edit["relabel"] = replacements(reader, self.episodes, relabel, names)
+        if trim is not None:
+            self.trimming = Trimming(reader, self.episodes, trim)
+            edit["trim"] = name_of(trim) if callable(trim) else trim
+        edited = {id(run): run.copy() for run in self.runs}
+        for run in edited.values():
+            run["edits"] = [*run.get("edits", ()), edit]
+            run.pop("seed", None)
+        self.runs = [edited[id(run)] for run in self.runs]
+        if self.trimming:
+            self._cut(self.trimming)
+
+    def forget_seeds(self) -> None:
+        self.seeds[:] = schema.NO_SEED
+        self.cuts = [cut and cut | {"seed": schema.NO_SEED} for cut in self.cuts]
+
+    def _cut(self, trimming: Trimming) -> None:
+        for at, episode in enumerate(self.episodes.tolist()):
+            start, stop = int(trimming.starts[episode]), int(trimming.stops[episode])
+            rows, seed = int(self.lengths[at]), int(self.seeds[at])
+            old = self.cuts[at] or Cut(episode=episode, start=0, stop=rows, rows=rows, seed=seed)
+            self.cuts[at] = old | {"start": old["start"] + start, "stop": old["start"] + stop}
+            self.lengths[at], self.seeds[at] = stop - start, schema.NO_SEED if start else seed
+            if episode in trimming.unfinished:
+                self.runs[at] = self.runs[at] | {"cut_short": True}
+
     def open(self) -> DatasetReader:
         if self._store:
             return DatasetReader(self._store)
@@ -75,9 +113,10 @@ def check_no_repeats(selections: Sequence[Selection]) -> None:
         reader = selection.open()
         settings = {id(run): run for run in selection.runs if "policy" in run}
         digests = {key: digest(only(REPEAT_SETTINGS, run)) for key, run in settings.items()}
-        for episode, seed, run in zip(
-            selection.episodes.tolist(), selection.seeds.tolist(), selection.runs, strict=True
+        for at, (episode, run) in enumerate(
+            zip(selection.episodes.tolist(), selection.runs, strict=True)
         ):
+            seed = cut["seed"] if (cut := selection.cuts[at]) else int(selection.seeds[at])
             is_known = id(run) in digests and seed != schema.NO_SEED
             made = digests[id(run)] if is_known else _hash(selection, reader, episode, small)
             alike.setdefault((seed, made), []).append((selection, episode))
