@@ -75,7 +75,11 @@ def standing_alone(packets: Sequence[bytes]) -> bytes:
     decoder = Decoder()
     *_, picture = (decoder.decode(packet, None) for packet in packets)
     picture.pts, picture.time_base = 0, _TICK
-    (packet,) = _x264(picture.height, picture.width, _OPTIONS | {"qp": "0"}).encode(picture)
+    codec = _x264(picture.height, picture.width, _OPTIONS | {"qp": "0"})
+    # FFmpeg's decoder misreads a lossless packet after lossy ones, unless something makes it set
+    # itself up again. An aspect ratio does, since other packets state none.
+    codec.sample_aspect_ratio = Fraction(1)
+    (packet,) = codec.encode(picture)
     return bytes(packet)
 
 

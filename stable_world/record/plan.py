@@ -6,7 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from stable_world.core.seeds_and_options import Seeds, drawn_seed
-from stable_world.data.lineage import EPISODE_SETTINGS, REPEAT_SETTINGS, file_differences
+from stable_world.data.lineage import (
+    EPISODE_SETTINGS,
+    REPEAT_SETTINGS,
+    file_differences,
+    seeds_before_trimming,
+)
 from stable_world.data.reader import DatasetReader
 from stable_world.errors import DatasetError
 from stable_world.identity import why_not_same
@@ -144,7 +149,7 @@ class Request:
 
     def check_no_repeat(self, stored: DatasetReader, run: Run, first: int, end: int) -> None:
         """Refuse these tries of the run, if the file has one of their episodes."""
-        seeds = stored.seeds()
+        seeds = seeds_before_trimming(stored.seeds(), stored.metadata["runs"])
         if isinstance(own := seeds_of(run), list):
             is_used = np.isin(seeds, own[first:end])
         else:

@@ -156,11 +156,10 @@ def _moves(values: np.ndarray, limits: _Limits) -> list[int]:
     first = _first_move(values, limits)
     if first is None or from_end is None:
         return [0, len(values) - 1] if first != from_end else []
-    if len(values) > _SETTLING:
-        settled = values.copy()
-        settled[:_SETTLING, ~limits.is_action] = values[_SETTLING, ~limits.is_action]
-        if (later := _first_move(settled, limits) or 0) > 2 * _SETTLING:
-            first = later
+    is_held = not (_spread(values[: _SETTLING + 1]) > limits.band)[limits.is_action].any()
+    if is_held and first < _SETTLING < len(values) / 2:
+        later = _first_move(values[_SETTLING:], limits) or 0
+        first = _SETTLING + later if later > _SETTLING else first
     return [first, min(len(values) - from_end, len(values) - 1)]
 
 
@@ -170,14 +169,15 @@ def _first_move(values: np.ndarray, limits: _Limits) -> int | None:
     away, band = np.abs(values - rest), limits.band
     is_out = away > band
     row = int(is_out.any(1).argmax()) if is_out.any() else len(values)
-    steps = np.diff(values[:row, np.isfinite(band)], axis=0)
-    if row < _EDGE or (_spread(steps) < np.fmin.reduce(np.abs(steps))).any():  # A steady move.
+    if row < len(values):
+        # A gentle move takes up to twice as long for the band's first half as for its second.
+        is_halfway = away[:row, is_out[row]] > band[is_out[row]] / 2
+        row -= 3 * int(np.cumprod(is_halfway[::-1], axis=0).sum(0).max())
+    if row < _EDGE:
         return 0
-    if row == len(values):
-        return None
-    # A move that starts gently takes up to twice as long for the band's first half as its second.
-    is_halfway = away[:row, is_out[row]] > band[is_out[row]] / 2
-    return max(row - 3 * int(np.cumprod(is_halfway[::-1], axis=0).sum(0).max()), 0)
+    steps = np.diff(values[:row, np.isfinite(band)], axis=0)
+    is_steady = _spread(steps) < np.fmin.reduce(np.abs(steps))  # However slow, that is a move.
+    return 0 if is_steady.any() else row if row < len(values) else None
 
 
 def _events(reader: DatasetReader, key: str, rows: np.ndarray) -> list[int]:

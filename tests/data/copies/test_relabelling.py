@@ -47,7 +47,7 @@ def test_what_matches_nothing_is_refused(relabel, message):
 
 
 def test_a_column_that_came_from_the_old_text_is_not_kept_beside_the_new():
-    sw.data.add_column("demos", "letters", lambda task: [len(t) for t in task], inputs=["task"])
+    sw.data.add_column("demos", "letters", lambda rows: [*map(len, rows["task"])], inputs=["task"])
     with pytest.raises(UsageError, match=r"skip_keys=\['letters'\]"):
         sw.data.repack("demos", "clean", relabel={"task": {"left": "up"}})
     sw.data.repack("demos", "clean", relabel={"task": {"left": "up"}}, skip_keys=["letters"])

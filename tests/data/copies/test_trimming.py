@@ -75,8 +75,8 @@ def only_a_camera(_):
 )
 def test_idle_keeps_the_move_and_little_else(make):
     for start, stop in idle_cuts(*(make(np.random.default_rng(seed)) for seed in range(3))):
-        assert 26 <= start <= 31
-        assert 70 <= stop <= 75
+        assert 26 <= start <= 32
+        assert 69 <= stop <= 75
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_a_held_velocity_or_a_random_policy_is_not_idle(episode, options):
 
 
 def test_a_slow_move_beside_a_fast_one_is_kept():
-    slow = np.minimum(np.arange(101), 70) / 7000 + np.r_[np.zeros(31), RAMP[31:]]
+    slow = np.minimum(np.arange(101), 30) / 7000 + 2 * RAMP**0.5
     assert idle_cuts({"state": slow, "action": np.diff(slow)})[0][0] == 0
 
 
@@ -160,7 +160,7 @@ def test_a_seed_is_kept_only_while_it_gives_the_start():
         pendulum("cut", episodes=3)
     with pytest.raises(DatasetError, match="repeat episode 1"):
         pendulum("cut", episodes=1, seed=1, mode="append")
-    with pytest.raises(DatasetError, match="repeats episode 1"):
+    with pytest.raises(DatasetError, match="the seed 1 and the same policy"):
         sw.data.merge([sw.data.repack("run", "second", episodes=[1]), cut], "both")
     merged = sw.data.DatasetReader(sw.data.merge([pendulum("more", seed=2), cut], "all"))
     assert [cut["start"] for cut in merged.run_of(3)["cuts"]] == [0, 5]
