@@ -44,6 +44,7 @@ def _as_step(pool: "VectorPool", env: int, rows: Rows, policy_seconds: float) ->
         recent_rows=lambda: [each.row(env) for each in pool.history],
         frames=lambda: pool.views(env),
         effects=pool.varied.effects(env),
+        unroll=functools.partial(pool.infos_within, env) if pool.setup.action_repeat > 1 else None,
     )
 
 
