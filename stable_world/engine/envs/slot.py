@@ -34,6 +34,7 @@ from stable_world.engine.envs.history import History, HistoryWrapper
 from stable_world.engine.envs.lane import Lane
 from stable_world.engine.envs.making import make_env, step_limit
 from stable_world.engine.envs.own_score import reward_meter
+from stable_world.engine.envs.repeating import repeat_of
 from stable_world.engine.envs.statistics import freeze_statistics
 from stable_world.engine.envs.wrappers import (
     CameraWrapper,
@@ -64,7 +65,7 @@ class Slot(Lane):
         self.own_space, bare = env.observation_space, env.unwrapped
         with contextlib.suppress(AttributeError):  # Copies of an env may share one, and sample it.
             bare.action_space = copy.deepcopy(bare.action_space)
-        self._cameras = cameras_in(self.own_space)
+        self._cameras, self.repeat = cameras_in(self.own_space), repeat_of(env)
         self.film_shape = setup.film_shape or next(iter(self._cameras.values()), None)
         self._camera = self._pixels = None
         if setup.video_shape and (env.render_mode or not self._cameras):
@@ -146,7 +147,8 @@ class Slot(Lane):
             info = LazyRow(info, lambda: self.whole_row() if self.row is own else {}, cameras)
         course = self.steps, self.live, self.policy_seconds, turn, self.restoration
         sights = lambda: self.observation, lambda: list(self.history.rows), self.frames
-        return Step(row, info, *course, self.film_shape, *sights, varied.effects if varied else {})
+        effects, unroll = varied.effects if varied else {}, self.repeat and self.repeat.infos
+        return Step(row, info, *course, self.film_shape, *sights, effects, unroll)
 
     def begin(self, spec: EpisodeSpec, *, reseed: bool = True) -> None:
         """Start an episode. Without ``reseed``, the env's generator carries on."""
@@ -263,6 +265,8 @@ class Slot(Lane):
             self._let_go()
         if self._meter:
             self._meter.take(0)
+        if self.repeat:
+            self.repeat.ignores_limit = spec.start is not None
         options = copy.deepcopy(spec.options) if self._stacker else spec.options
         seed = spec.seed if reseed else None
         is_seeded = reseed or not self.resets  # Else all envs would draw the same numbers.
