@@ -82,7 +82,7 @@ def export_minari(
     irregular = [key for key in OUTCOMES if key in reader.kinds and not _is_regular(reader, key)]
     if "truncated" in reader.kinds and not _all_end(reader):
         irregular.append("truncated")
-    if env is None and (built_in := built_in_env(run)):
+    if env is None and (built_in := built_in_env(run)) and "action_repeat" not in run["env"]:
         env = gym.make(built_in[0], run.get("max_episode_steps"), **built_in[1])
 
     def buffers() -> Iterator["EpisodeBuffer"]:
