@@ -17,6 +17,7 @@ from stable_world.evaluate.kept.showing import in_turn, shown
 from stable_world.evaluate.result import EvalResult
 from stable_world.evaluate.results import ONE_ENV, Cell
 from stable_world.evaluate.runner import Runner
+from stable_world.provenance.settings import action_repeat_of
 
 #: So many failures show their actions and states, with a video or without.
 _PLAYED = 12
@@ -47,7 +48,8 @@ def add_episodes(report: Report, runner: Runner | None = None, videos: int = 3) 
         for index, cell in itertools.product(chosen, filmable):
             if cell.scenario == name and (film := found.get((cell, index))):
                 clips = report.scenario_clips.setdefault(name, {}).setdefault(index, {})
-                clips[cell.policy] = film if isinstance(film, str) else film.mp4()
+                repeat = action_repeat_of(kept[cell].settings)
+                clips[cell.policy] = film if isinstance(film, str) else film.mp4(repeat)
     playing = [
         shown(kept[cell], index, found.get((cell, index), _UNFILMED), name_of(cell, analysis))
         for cell, first in in_turn(stored, _PLAYED).items()

@@ -48,9 +48,9 @@ class Frames:
     def nbytes(self) -> int:
         return self._spool.size + (self._composed.nbytes if self._composed else 0)
 
-    def mp4(self) -> bytes:
+    def mp4(self, action_repeat: int) -> bytes:
         """The first step's cameras from top to bottom. Beside a goal, each has its name."""
-        return mp4_bytes((self._composed or self)._stacked(), FPS)
+        return mp4_bytes((self._composed or self)._stacked(), FPS / action_repeat)
 
     def _stacked(self) -> Iterator[np.ndarray]:
         latest: dict[str, np.ndarray] = {}
@@ -64,14 +64,14 @@ class Frames:
 class EpisodeFilm:
     """The views above the goal, as ``record_video`` has them."""
 
-    def __init__(self) -> None:
-        self.frames, self._compose = Frames(), Composer()
+    def __init__(self, action_repeat: int = 1) -> None:
+        self.frames, self._compose, self._action_repeat = Frames(), Composer(), action_repeat
 
     def add(self, step: Step, succeeded: bool, goes_on: bool) -> None:
         self._keep(self._compose(step))
 
     def finish(self) -> bytes:
-        return self.frames.mp4()
+        return self.frames.mp4(self._action_repeat)
 
     def discard(self) -> None:
         self.frames = Frames()
@@ -83,8 +83,8 @@ class EpisodeFilm:
 class TaskFilm(EpisodeFilm):
     """The rollout above the recorded clip, with the goal beside both. It lasts until both end."""
 
-    def __init__(self, start: DatasetStart) -> None:
-        super().__init__()
+    def __init__(self, start: DatasetStart, action_repeat: int = 1) -> None:
+        super().__init__(action_repeat)
         self._clip, self._view = start.clip, start.view
 
     def add(self, step: Step, succeeded: bool, goes_on: bool) -> None:
@@ -119,8 +119,10 @@ def _panel(picture: np.ndarray, label: str, *color: tuple[int, int, int]) -> np.
     return stack_vertically([caption(label, enlarged.shape[1], *color), enlarged])
 
 
-def film_for(spec: EpisodeSpec) -> EpisodeFilm:
-    return TaskFilm(spec.start) if isinstance(spec.start, DatasetStart) else EpisodeFilm()
+def film_for(action_repeat: int, spec: EpisodeSpec) -> EpisodeFilm:
+    if isinstance(spec.start, DatasetStart):
+        return TaskFilm(spec.start, action_repeat)
+    return EpisodeFilm(action_repeat)
 
 
 def video_name(index: int, *, is_task: bool) -> str:

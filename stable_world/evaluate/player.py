@@ -92,7 +92,9 @@ class Player:
     ) -> contextlib.AbstractContextManager[Iterator[Episode | None]]:
         """Give these episodes and the others of their waves, with None now and then in between."""
         waves = self.engine.waves(partial(self._spec, filmed=filmed), self.starts.count, wanted)
-        scorers, pool = Scorers(self.scoring, film_for if filmed else None), self.engine.pool
+        pool = self.engine.pool
+        make_film = partial(film_for, pool.setup.action_repeat) if filmed else None
+        scorers = Scorers(self.scoring, make_film)
         if not record:
             return self._run(waves, scorers)
         keepers = Keepers(

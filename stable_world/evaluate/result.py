@@ -1,6 +1,7 @@
 """The result of an evaluation, and its file format."""
 
 import json
+import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,7 +25,7 @@ from stable_world.metrics import Metric, as_metric
 from stable_world.notices import Notice, notice
 from stable_world.provenance.protocols import protocol_words
 from stable_world.provenance.records import EvaluationRecord, FailedEpisode
-from stable_world.provenance.settings import decode, encode
+from stable_world.provenance.settings import action_repeat_of, decode, encode
 
 FORMAT_VERSION = 3
 FORMAT = "stable_world.result"
@@ -451,7 +452,8 @@ class EvalResult(dict[str, Any]):
 
     def _step_limit(self) -> int:
         if limit := self.settings.get("max_episode_steps"):
-            return limit
+            repeat = 1 if self.unit == "tasks" else action_repeat_of(self.settings)
+            return math.ceil(limit / repeat)
         raise no_step_limit()
 
     def _summary(self) -> Iterator[str]:

@@ -63,8 +63,9 @@ class Scorer(Sink):
         # A task is over once its goal is reached.
         self._stops_at_success = rule.stops or (spec.start is not None and rule.at == "any")
         self.sees_frames, self.reads = self._film is not None, self._eval_keys
+        self._unrolls = bool(self._tallies) or rule.sees_repeats
         self.skims = not (
-            self._film or self._tallies or self._stops_at_success or callable(rule.test)
+            self._film or self._unrolls or self._stops_at_success or callable(rule.test)
         )
 
     def add(self, step: Step) -> bool:
@@ -76,9 +77,10 @@ class Scorer(Sink):
             episode.total_reward += own_reward(row)
             for key in self._action_keys:
                 self._actions.update(as_bytes(row.get(key)))
-            self._judge(judged, step.steps)
-            for tally in self._tallies:
-                tally.add(step.info)
+            for info in step.unroll(step.info) if step.unroll and self._unrolls else [step.info]:
+                self._judge(info if self._rule.sees_repeats else judged, step.steps)
+                for tally in self._tallies:
+                    tally.add(info)
             goes_on = step.live and not (self._stops_at_success and self._succeeded())
         else:
             self._action_keys = [key for key in row if is_action(key)]

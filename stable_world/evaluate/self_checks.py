@@ -120,10 +120,11 @@ def _repeated_starts(result: EvalResult, episodes: Sequence[Episode]) -> Iterato
 def _unused_limit(episodes: Sequence[Episode], pool: EnvPool) -> Iterator[Notice]:
     """An env that truncates by itself, with no TimeLimit, shows its limit only in a run."""
     limit, ends = pool.setup.max_episode_steps, [each.length for each in episodes if each.truncated]
-    if limit and len(ends) > 1 and min(ends) == max(ends) < limit:
+    repeat = pool.setup.action_repeat
+    if limit and len(ends) > 1 and min(ends) == max(ends) < limit / repeat:
         words = (
             "max_episode_steps={limit} did not apply: the env ended {count} episodes itself, after "
             "{steps} steps. Raise its own limit in env_kwargs, or leave max_episode_steps out to "
             "keep it."
         )
-        yield notice("limit_unused", words, limit=limit, count=len(ends), steps=ends[0])
+        yield notice("limit_unused", words, limit=limit, count=len(ends), steps=ends[0] * repeat)

@@ -16,7 +16,7 @@ from stable_world.evaluate.kept.replay import Film, replayed
 from stable_world.evaluate.result import EvalResult
 from stable_world.evaluate.starts import Starts, prepared, starts_of
 from stable_world.provenance.records import EvaluationRecord
-from stable_world.provenance.settings import decode, holds_objects
+from stable_world.provenance.settings import action_repeat_of, decode, holds_objects
 from stable_world.scenario import COMPUTE, OF_JOB, Scenario
 from stable_world.viewer.footage import is_picture
 
@@ -66,6 +66,9 @@ def stage_of(
             world = world.scenario
         if not isinstance(world, sw.World):
             scenario = world or kept.scenario or _stored_scenario(settings)
+            if (repeat := action_repeat_of(settings)) > 1:  # The limit may cut an action short.
+                limit = None if "tasks" in settings else settings["max_episode_steps"]
+                scenario = scenario.over({"action_repeat": repeat, "max_episode_steps": limit})
             world = stack.enter_context(_for_replay(scenario, kept).make_world())
         engine, own = world.begin_job(), world.scenario
         if kept.scenario is None:

@@ -18,6 +18,7 @@ from stable_world.evaluate.kept.films import cameras_of, films, stage_of
 from stable_world.evaluate.kept.replay import Film
 from stable_world.evaluate.result import EvalResult
 from stable_world.notices import warn
+from stable_world.provenance.settings import action_repeat_of
 from stable_world.viewer.footage import filmed
 from stable_world.viewer.player import Shown, player
 
@@ -121,7 +122,7 @@ def film(
             reasons[index] = frames
         else:
             path = Path(folder, video_name(index, is_task=result.unit == "tasks"))
-            paths[index] = write_atomically(path, frames.mp4())
+            paths[index] = write_atomically(path, frames.mp4(action_repeat_of(result.settings)))
     if reasons:
         words = "There is no video of {episodes}. Of the first: {reason}"
         which_ones, first = episode_ranges(sorted(reasons)), reasons[min(reasons)]
