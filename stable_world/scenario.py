@@ -19,8 +19,8 @@ from PIL.Image import Image
 import stable_world as sw
 from stable_world.core.seeds_and_options import EpisodeOptions, check_depth, checked_episode_options
 from stable_world.errors import UsageError, name_list, unknown_name, whole_number
-from stable_world.provenance.records import ProtocolRecord, ScenarioRecord
-from stable_world.provenance.settings import installed_versions
+from stable_world.provenance.records import ProtocolRecord, Provenance, ScenarioRecord
+from stable_world.provenance.settings import action_repeat_of, installed_versions
 from stable_world.success import SuccessRule, SuccessTest
 
 Wrapper = Callable[[gym.Env], gym.Env]
@@ -315,6 +315,17 @@ class Scenario:
                 "success_at=. Give keep a function of the episode."
             )
 
+    def check_repeat(self, recorded: Provenance, source: object) -> None:
+        """Refuse recorded steps that lasted otherwise than its own. Imported ones do not say.
+
+        :meta private:
+        """
+        if "env" in recorded and (repeat := action_repeat_of(recorded)) != self.action_repeat:
+            raise UsageError(
+                f"{source} was recorded with action_repeat={repeat}, not {self.action_repeat}. "
+                f"Make the World with action_repeat={repeat} (--action-repeat {repeat})."
+            )
+
     def record(self) -> ScenarioRecord:
         """:meta private:"""
         scores = self.reference_scores
@@ -346,11 +357,6 @@ _DECIDE_SCORES = ("max_episode_steps", "options", "success", "success_at")
 def usual_episodes(scenarios: Iterable[Scenario], otherwise: int = 10) -> int:
     """How many a job runs unless it is told: the most that a protocol asks for."""
     return max((each.protocol.episodes for each in scenarios if each.protocol), default=otherwise)
-
-
-def world_steps(env_steps: int | None, action_repeat: int) -> int | None:
-    """How many actions fit in a limit, which may cut the last one short."""
-    return env_steps and math.ceil(env_steps / action_repeat)
 
 
 def _checked(arguments: Mapping[str, Any]) -> dict[str, Any]:

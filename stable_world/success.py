@@ -37,6 +37,8 @@ class SuccessRule:
     ends_on_success: bool = False
     #: Whether tasks that are solved at their start count, as in stable-worldmodel.
     counts_solved: bool = False
+    #: Whether it must see each step of a repeated action. A row shows only the env's usual rule.
+    sees_repeats: bool = False
 
     def __post_init__(self) -> None:
         if not (self.test is None or isinstance(self.test, str) or callable(self.test)):
@@ -59,7 +61,9 @@ class SuccessRule:
         # A task's goal is a recorded row, which the policy may well pass on its way.
         at = self.at or ("any" if is_task or self.stops else known.at)
         ends = self.test == "terminated" or (self.test is None and known.ends_on_success)
-        return replace(self, at=at, ends_on_success=ends)
+        is_usual = self.test == "terminated" or (self.test is None and at == known.at)
+        sees_repeats = "action_repeat" in env and not is_usual
+        return replace(self, at=at, ends_on_success=ends, sees_repeats=sees_repeats)
 
     @property
     def name(self) -> str | None:

@@ -100,6 +100,25 @@ def assert_is_start_of(path, whole):
     return count
 
 
+def assert_repeats_as_a_loop(episode, env, repeat):
+    """Each action is taken ``repeat`` times, or up to the end. Returns the infos of all steps."""
+    env.reset(seed=episode.seed)
+    infos, ended = [], False
+    for step, action in enumerate(episode["action"][:-1], 1):
+        assert not ended
+        total = 0.0
+        for _ in range(repeat):
+            observation, reward, *ends, info = env.step(action.copy())
+            total, ended = total + float(reward), any(ends)
+            infos.append(info)
+            if ended:
+                break
+        assert episode["reward"][step] == total
+        np.testing.assert_array_equal(episode["observation"][step], observation)
+    assert ended and [episode["terminated"][-1], episode["truncated"][-1]] == ends
+    return infos
+
+
 def train_one_step(path, key):
     """Fit the action to a column through a stock DataLoader, and see the loss fall."""
     import torch

@@ -115,6 +115,10 @@ def only(keys: Iterable[str], record: Record) -> dict[str, object]:
     return {key: record.get(key) for key in keys}
 
 
+def action_repeat_of(settings: Mapping[str, Any]) -> int:
+    return int(settings.get("env", {}).get("action_repeat", 1))
+
+
 def _brief(value: object) -> str:
     text = _UNSET if value is _UNSET else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 80 else f"{text[:77]}..."

@@ -18,7 +18,7 @@ from stable_world.data.schema import NO_SEED
 from stable_world.engine.envs.making import env_settings
 from stable_world.engine.envs.slot import Slot, lone_slot
 from stable_world.evaluate.tasks.distance import EXACT, Distance, distance
-from stable_world.provenance.settings import differences
+from stable_world.provenance.settings import action_repeat_of, differences
 from stable_world.scenario import Scenario
 
 _NAME = "replay"
@@ -50,6 +50,7 @@ def check_replay(
             f"Not checked: the file {named} a file never chooses what code runs. Give the env."
         )
         return Finding(_NAME, "skipped", message)
+    setup = setup.over({"action_repeat": action_repeat_of(reader.run_of(chosen[0]))})
     columns = [key for key in reader.kinds if not is_view(key) and not is_skipped(key, skip_keys)]
     if "test" in reader.run_of(chosen[0]).get("success_rule", {}):
         columns = [key for key in columns if key != "success"]  # An evaluation's, not the env's.
@@ -92,9 +93,12 @@ def _drift(
     first = next(played)
     shared = [key for key in columns if key in first or not reader.kinds[key].is_frame]
     recorded = reader.read_rows(reader.episode_rows(episode), shared)
+    if slot.repeat:  # The recording's limit may be another, and have cut its last action short.
+        slot.repeat.ignores_limit = True
+        recorded = recorded[:-1] if recorded[-1].get("truncated") else recorded
     drift = []
-    for rows in zip(chain([first], played), recorded, strict=True):
-        drift.append(found := distance(*rows))
+    for stored, row in zip(recorded, chain([first], played), strict=False):
+        drift.append(found := distance(row, stored))
         if found.share > EXACT:
             break
     return drift

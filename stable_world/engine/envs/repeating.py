@@ -38,8 +38,8 @@ class Repeated(gym.Wrapper):
         self._keeps_success = (
             known_rule(spec.id if spec else "", None, type(env.unwrapped)).at == "any"
         )
-        #: A task's budget is its only limit, so its env goes on after a truncation.
-        self.is_task = False
+        #: Whether the env goes on after a truncation, as in a task, whose budget is its only limit.
+        self.ignores_limit = False
         #: The env's steps within the latest one, without their pictures, and what they came to.
         self._rows: list[Row] = []
         self._joined: Row = {}
@@ -60,7 +60,7 @@ class Repeated(gym.Wrapper):
             ends = {"terminated": bool(terminated), "truncated": bool(truncated)}
             rows.append(self._row(observation, info) | ends | {"reward": as_reward(reward)})
             infos.update(info)
-            if terminated or (truncated and not self.is_task):
+            if terminated or (truncated and not self.ignores_limit):
                 break
         self._rows, joined = rows, {key: value for row in rows for key, value in row.items()}
         self._joined, joined["reward"] = joined, sum(row["reward"] for row in rows)
@@ -78,6 +78,8 @@ class Repeated(gym.Wrapper):
         return unrolled(info, self._rows, own)
 
     def _row(self, observation: Any, info: Mapping[str, Any]) -> Row:
+        if type(observation) is np.ndarray and observation.ndim == 1 and not info:
+            return {"observation": observation.copy()}  # As below, but quick.
         row = self._describe(as_it_stands(observation), info)
         return {k: v for k, v in row.items() if type(v) is not Picture and not is_image(v)}
 

@@ -1,6 +1,7 @@
 """A simulator's envs as a pool: they start together, and a finished one is left as it is."""
 
 import copy
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,7 +35,7 @@ from stable_world.policy.observations import observation_of
 from stable_world.provenance.records import Provenance
 from stable_world.provenance.settings import encode
 from stable_world.quirks.success_rules import known_rule
-from stable_world.scenario import Scenario, world_steps
+from stable_world.scenario import Scenario
 from stable_world.variations.table import Factor
 
 
@@ -149,8 +150,8 @@ class VectorPool(EnvPool):
         self._specs = [*wave, *(None for _ in idle)]
         self._ids = np.array([spec.id if spec else 0 for spec in self._specs], np.int64)
         self._most_steps = np.array([(spec and spec.max_steps) or -1 for spec in self._specs])
-        self._last_step = world_steps(self.step_limit, self.setup.action_repeat)
-        self._limits = {self._last_step, *(spec.max_steps for spec in wave)}
+        last_step = self.step_limit and math.ceil(self.step_limit / self.setup.action_repeat)
+        self._limits = {last_step, *(spec.max_steps for spec in wave)}
         self.live, self.rewards = np.arange(len(wave)), np.zeros(self.num_envs)
         self._frames = self._frames_before = None
         self._repeats, self._last_frames = [], {}
@@ -176,6 +177,7 @@ class VectorPool(EnvPool):
             actions = joined_actions(self.single_action_space, self.varied.batch.actions(each))
         self._frames, self._frames_before = None, self._frames
         rows = self.simulator.step(actions, live)
+        self._repeats = [(live, rows)]
         if self.setup.action_repeat > 1:
             rows = self._repeat(actions, rows)
         self._steps += 1
@@ -247,7 +249,7 @@ class VectorPool(EnvPool):
         live, times, simulator = self.live, self.setup.action_repeat, self.simulator
         if self.step_limit:
             times = min(times, self.step_limit - self._steps * times)
-        self._repeats = [(live, replace(rows, values=dict(rows.values)))]
+        rows = replace(rows, values=dict(rows.values))  # The first step's own stay as they are.
         self._last_frames, restarted = {}, simulator.restarted
         shows_scene = self.setup.video_shape or (self.film_shape and not self.cameras)
         for _ in range(times - 1):
@@ -259,7 +261,8 @@ class VectorPool(EnvPool):
                 self._last_frames = {env: frames[env] for env in live[ended].tolist()}
             going = np.flatnonzero(~ended)
             self._repeats.append((live[going], later := simulator.step(actions, live[going])))
-            restarted = np.union1d(restarted, np.intersect1d(simulator.restarted, live[going]))
+            if len(simulator.restarted):
+                restarted = np.union1d(restarted, np.intersect1d(simulator.restarted, live[going]))
             if ended.any():
                 rows = rows.with_rows(going, joined(rows.take(going), later, self._keeps_success))
             else:
@@ -287,7 +290,8 @@ class VectorPool(EnvPool):
         return rows
 
     def _apply_limits(self, rows: Rows, ended: np.ndarray) -> np.ndarray:
-        cut = np.full(len(ended), self._steps == self._last_step)
+        taken = (self._steps - 1) * self.setup.action_repeat + len(self._repeats)
+        cut = np.isin(self.live, self._repeats[-1][0]) & (taken == self.step_limit)
         stopped = self._most_steps[self.live] == self._steps
         rows.values["truncated"] |= cut | stopped
         return ended | cut | stopped

@@ -39,6 +39,7 @@ def replayed(
 ) -> Iterator[tuple[int, Film]]:
     require_frames(engine)
     reader, pool = kept.reader(), engine.pool
+    pool.setup.check_repeat(reader.run_of(0), "The episode")
 
     def spec(index: int) -> EpisodeSpec:
         return starts.spec(kept.seed, True, index, 1)

@@ -230,6 +230,7 @@ class TaskStarts:
                     f"Task {index} is in episode {episode} of {path}, which this split leaves out. "
                     "Tasks use the file's episode numbers: see the split's `episodes`."
                 )
+            self._setup.check_repeat(self._reader.run_of(episode), path)
             if (goal := tasks.start_steps[index] + tasks.goal_offset_steps - 1) >= length:
                 raise UsageError(
                     f"The goal of task {index} is row {goal}, but episode {episode} ends at row "

@@ -120,8 +120,9 @@ class DatasetStart:
         named = [name for call in self.calls for name in call.columns.values()]
         keys = [name for name in named if not names_goal(name)] + shared[:1]
         found = _nearest(slot.row, self.next_row, self._exact(keys), self.history[-1])
-        # An env that repeats actions cuts the step short at its goal, which is another one here.
+        # A repeated action is cut short at the goal and at the limit, which are others here.
         is_cut = slot.row["terminated"] != self.next_row.get("terminated", False)
+        is_cut |= bool(slot.repeat and self.next_row.get("truncated"))
         return Distance() if is_cut and found.is_large else found
 
     def _restore(self, slot: Slot, spec: EpisodeSpec) -> Restoration:
@@ -135,14 +136,14 @@ class DatasetStart:
         shown = self.goal.shown(own, said, has_frames)
         # Such an env's row still tells of its own goal, until it has taken a step.
         is_stale = keys is None and self.goal_method in ("hook", "callables")
-        solved = self._is_solved(slot, true_values(slot.row) | shown, is_stale)
+        solved = self._is_solved(slot, _now(slot) | shown, is_stale)
         if self.actions and (solved is None or (is_stale and goals_in(own))):
             tells_of_start = self._step_with_goal(slot, spec)
             if is_stale:
                 said = _changed(slot.row, own, goals_in(own))
                 shown = self.goal.shown(own, said, has_frames)
             if solved is None and tells_of_start:
-                solved = bool(self._holds(true_values(slot.row) | shown))
+                solved = bool(self._holds(_now(slot) | shown))
             self._go_there(slot, spec)
         if solved is None:
             solved = self._distance(self.stored, self.goal.row, slot).error == 0
@@ -269,6 +270,12 @@ class DatasetStart:
         for key in own.keys() - BOOKKEEPING - {"terminated"}:
             row[key] = recorded.get(column_name(key.removeprefix(TRUE)), own[key])
         return row
+
+
+def _now(slot: Slot) -> Row:
+    """The latest row, without a success that a repeated action has only passed on its way."""
+    row = true_values(slot.row)
+    return slot.repeat.infos(row)[-1] if slot.repeat else row
 
 
 def _nearest(row: Row, recorded: Row, keys: list[str], before: Row | None = None) -> Distance:
