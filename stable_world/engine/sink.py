@@ -44,8 +44,9 @@ class Step(NamedTuple):
     frames: Callable[[], dict[str, np.ndarray]]
     #: As ``Traits`` has them.
     effects: dict[str, bool]
-    #: Under an ``action_repeat``, it gives ``info`` as it was at each of the env's steps.
-    unroll: Callable[[Row], list[Row]] | None = None
+    #: Under an ``action_repeat``, it gives ``info`` as it was at each of the env's steps, for the
+    #: key or the function that is to read it.
+    unroll: Callable[[Row, object], list[Row]] | None = None
 
 
 @dataclass

@@ -63,10 +63,8 @@ class Scorer(Sink):
         # A task is over once its goal is reached.
         self._stops_at_success = rule.stops or (spec.start is not None and rule.at == "any")
         self.sees_frames, self.reads = self._film is not None, self._eval_keys
-        self._unrolls = bool(self._tallies) or rule.sees_repeats
-        self.skims = not (
-            self._film or self._unrolls or self._stops_at_success or callable(rule.test)
-        )
+        sees_each_step = self._stops_at_success or callable(rule.test) or rule.sees_repeats
+        self.skims = not (self._film or self._tallies or sees_each_step)
 
     def add(self, step: Step) -> bool:
         row, episode, goes_on = step.row, self._episode, True
@@ -77,9 +75,11 @@ class Scorer(Sink):
             episode.total_reward += own_reward(row)
             for key in self._action_keys:
                 self._actions.update(as_bytes(row.get(key)))
-            for info in step.unroll(step.info) if step.unroll and self._unrolls else [step.info]:
-                self._judge(info if self._rule.sees_repeats else judged, step.steps)
-                for tally in self._tallies:
+            unroll = step.unroll
+            for info in unroll(step.info, None) if unroll and self._rule.sees_repeats else [judged]:
+                self._judge(info, step.steps)
+            for tally in self._tallies:
+                for info in unroll(step.info, tally.metric.value) if unroll else [step.info]:
                     tally.add(info)
             goes_on = step.live and not (self._stops_at_success and self._succeeded())
         else:

@@ -75,8 +75,8 @@ class DeferredCameras(gym.ObservationWrapper):
         self._undrawn, self._is_exposed = 0, is_exposed
         #: Whether the next step's cameras are known to be read.
         self.will_be_read = True
-        #: Whether the env has been seen to change between two of its steps.
-        self._is_meddled_with = False
+        #: Whether a wrapper has been seen to change the env after a step.
+        self.is_meddled_with = False
         self.seconds = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
@@ -90,11 +90,10 @@ class DeferredCameras(gym.ObservationWrapper):
         self._has_skipped |= self._undrawn > 0
         return super().step(action)
 
-    def expect(self, is_read: bool, *, may_be_skipped: bool) -> None:
-        """Before each step of a repeated action. Any but the last is read only if it ends there."""
-        if self._is_exposed and not self._is_meddled_with:
-            self._is_meddled_with = bool(changes(self._moment, numbers_of(self.env)))
-        self.will_be_read = is_read and (self._is_meddled_with or not may_be_skipped)
+    def note_meddling(self) -> None:
+        """Then any step of a repeated action is drawn at once, as the episode may end there."""
+        if self._is_exposed and not self.is_meddled_with:
+            self.is_meddled_with = bool(changes(self._moment, numbers_of(self.env)))
 
     def observation(self, observation: Mapping[Any, Any]) -> Unread:
         self._draw_what_is_held()

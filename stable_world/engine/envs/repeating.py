@@ -34,10 +34,8 @@ class Repeated(gym.Wrapper):
         self._times, self._describe = times, InfoWrapper(env, renders).describe
         if isinstance(rate := (env.metadata or {}).get("render_fps"), Real):
             self.metadata = {**env.metadata, "render_fps": rate / times}
-        spec = env.unwrapped.spec
-        self._keeps_success = (
-            known_rule(spec.id if spec else "", None, type(env.unwrapped)).at == "any"
-        )
+        name = getattr(env.unwrapped.spec, "id", "")
+        self._keeps_success = known_rule(name, None, type(env.unwrapped)).at == "any"
         #: Whether the env goes on after a truncation, as in a task, whose budget is its only limit.
         self.ignores_limit = False
         #: The env's steps within the latest one, without their pictures, and what they came to.
@@ -54,12 +52,14 @@ class Repeated(gym.Wrapper):
         for left in reversed(range(self._times)):
             observation = None  # A camera that is still held would be drawn.
             if cameras:
-                cameras.expect(is_read, may_be_skipped=left > 0)
+                cameras.will_be_read = is_read and (cameras.is_meddled_with or not left)
             taken = action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
             observation, reward, terminated, truncated, info = self.env.step(taken)
             ends = {"terminated": bool(terminated), "truncated": bool(truncated)}
             rows.append(self._row(observation, info) | ends | {"reward": as_reward(reward)})
             infos.update(info)
+            if cameras:
+                cameras.note_meddling()
             if terminated or (truncated and not self.ignores_limit):
                 break
         self._rows, joined = rows, {key: value for row in rows for key, value in row.items()}
@@ -71,11 +71,11 @@ class Repeated(gym.Wrapper):
                         infos, joined[key] = _with(infos, key, row[key]), row[key]
         return observation, joined["reward"], terminated, truncated, infos
 
-    def infos(self, info: Row) -> list[Row]:
+    def infos(self, info: Row, key: object = None) -> list[Row]:
         """The latest info at each of the env's steps. What was changed above this wrapper stays."""
-        same = (key for key in self._joined if key in info)
-        own = [key for key in same if as_bytes(info[key]) == as_bytes(self._joined[key])]
-        return unrolled(info, self._rows, own)
+        given = ((name, value) for name, value in self._joined.items() if name in info)
+        own = [name for name, value in given if as_bytes(info[name]) == as_bytes(value)]
+        return unrolled(info, self._rows, own, key)
 
     def _row(self, observation: Any, info: Mapping[str, Any]) -> Row:
         if type(observation) is np.ndarray and observation.ndim == 1 and not info:
@@ -97,16 +97,23 @@ def success_keys(keys: Iterable[str]) -> list[tuple[str, ...]]:
     return [parts for name, parts in signal_sources(None, tuple(keys)) if name != "terminated"]
 
 
-def unrolled(info: Row, rows: Sequence[Row], keys: Collection[str]) -> list[Row]:
-    """A copy of ``info`` for each row, in which these keys are as that row has them."""
+def unrolled(info: Row, rows: Sequence[Row], own: Collection[str], key: object) -> list[Row]:
+    """A copy of ``info`` for each row, in which the env's ``own`` keys are as that row has them.
+
+    For a reader of one other ``key`` there is only ``info``, so that a sum counts it once.
+    """
+    if not rows or (isinstance(key, str) and key not in own):
+        return [info]
     infos = [info.copy() for _ in rows]
     for each, row in zip(infos, rows, strict=True):
-        for key in (key for key in keys if key not in _SHARED):
-            if key in row:
-                each[key] = row[key]
+        if row is not rows[-1]:
+            each["reward"] = 0.0  # That of an extra wrapper comes once.
+        for name in (name for name in own if name not in _SHARED):
+            if name in row:
+                each[name] = row[name]
             else:
-                each.pop(key, None)
-    return infos or [info]
+                each.pop(name, None)
+    return infos
 
 
 def _with(info: Mapping[str, Any], key: str, value: object) -> dict[str, Any]:

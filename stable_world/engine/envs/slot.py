@@ -147,7 +147,8 @@ class Slot(Lane):
             info = LazyRow(info, lambda: self.whole_row() if self.row is own else {}, cameras)
         course = self.steps, self.live, self.policy_seconds, turn, self.restoration
         sights = lambda: self.observation, lambda: list(self.history.rows), self.frames
-        effects, unroll = varied.effects if varied else {}, self.repeat and self.repeat.infos
+        unroll = self.repeat.infos if self.repeat else None
+        effects = varied.effects if varied else {}
         return Step(row, info, *course, self.film_shape, *sights, effects, unroll)
 
     def begin(self, spec: EpisodeSpec, *, reseed: bool = True) -> None:

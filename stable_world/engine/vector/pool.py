@@ -195,15 +195,15 @@ class VectorPool(EnvPool):
         if np.count_nonzero(ended):
             self.live = live[~ended]
 
-    def infos_within(self, env: int, info: Row) -> list[Row]:
+    def infos_within(self, env: int, info: Row, key: object) -> list[Row]:
         """An env's latest info at each of the simulator's steps that it stands for."""
         own = [
-            {key: rows.values[key][place] for key in rows.keys_of(place)}
+            {name: rows.values[name][place] for name in rows.keys_of(place)}
             for envs, rows in self._repeats
-            for place in np.flatnonzero(envs == env)
+            for place in np.flatnonzero(envs == env).tolist()
         ]
-        keys = {key for row in own for key in row if not is_image(row[key])}
-        return unrolled(info, own, keys - {"task", "truncated"})
+        names = {name for row in own for name in row if not is_image(row[name])}
+        return unrolled(info, own, names - {"task", "truncated"}, key)
 
     def frame(self, env: int, shape: Shape) -> np.ndarray:
         """The scene at the latest step, or at the one before if the simulator has restarted it."""

@@ -11,7 +11,7 @@ def joined(earlier: Rows, later: Rows, keeps_success: bool) -> Rows:
     rows = Rows(later.count, dict(later.values), dict(later.present), later.observed)
     rows.values["reward"] = earlier.values["reward"] + later.values["reward"]
     infos = {key: each for key, each in earlier.values.items() if key not in earlier.observed}
-    held = {}
+    held: dict[str, np.ndarray] = {}
     for keys in success_keys(infos) if keeps_success else ():
         each = [(infos[key] == 1).reshape(rows.count, -1).all(axis=1) for key in keys]
         held |= dict.fromkeys(keys, np.all(each, axis=0))

@@ -121,13 +121,16 @@ def test_a_benchmark_that_judges_the_last_step_keeps_no_earlier_success(monkeypa
 
 class Disagreeing(gym.Wrapper):
     def step(self, action):
-        *result, info = self.env.step(action)
-        return *result, info | {"t": info["t"] * 0}
+        observation, _, *ends, info = self.env.step(action)
+        return observation, 1.0, *ends, info | {"t": info["t"] * 0, "fee": 1}
 
 
-def test_the_word_of_an_extra_wrapper_stands():
-    with world_of(extra=flashes, extra_wrappers=[Disagreeing], action_repeat=2) as world:
-        assert world.evaluate(2, success=lambda info: info["t"] == 1)["success_rate"] == 0
+def test_the_word_of_an_extra_wrapper_stands_and_counts_once():
+    sums = [sw.Metric("fees", "fee", "sum"), sw.Metric("paid", lambda info: info["reward"], "sum")]
+    with world_of(extra=flashes, steps=6, extra_wrappers=[Disagreeing], action_repeat=2) as world:
+        result = world.evaluate(2, success=lambda info: info["t"] == 1, metrics=sums)
+    assert result["success_rate"] == 0
+    assert [result.metrics[each.name]["mean"] for each in sums] == [3, 3]
 
 
 def test_the_return_is_a_monitors_own():
@@ -138,9 +141,9 @@ def test_the_return_is_a_monitors_own():
 
 
 def test_limits_count_the_envs_steps():
-    with world_of(extra=flashes, steps=9, max_episode_steps=5, action_repeat=2) as world:
-        with notices_of() as codes:
-            result = world.evaluate(seed=[3, 7], metrics="steps_to_success")
+    world = world_of(extra=flashes, steps=9, max_episode_steps=5, action_repeat=2)
+    with world, notices_of() as codes:
+        result = world.evaluate(seed=[3, 7], metrics="steps_to_success")
     assert result.metrics["steps_to_success"]["values"].tolist() == [2, 3] and not codes
 
 
@@ -205,9 +208,9 @@ def test_videos_keep_their_pace_and_kept_episodes_replay(tmp_path):
         (video,) = result.film(tmp_path / "again", [0], world=given)
         assert rate_of(video) == rate_of(tmp_path / "episode_0.mp4") == 5
         assert len(frames_of(video)) == 4
-    with world_of("sw/TwoRoom-v0", **arguments) as world:
-        with pytest.raises(UsageError, match="World with action_repeat=3"):
-            result.film(tmp_path, [0], world=world)
+    world = world_of("sw/TwoRoom-v0", **arguments)
+    with world, pytest.raises(UsageError, match="World with action_repeat=3"):
+        result.film(tmp_path, [0], world=world)
 
 
 @pytest.mark.parametrize("limit", [7, 105])
