@@ -1,5 +1,7 @@
 """``action_repeat`` for a simulator, whose envs may end at different steps within one."""
 
+from typing import Any
+
 import numpy as np
 
 from stable_world.engine.envs.repeating import success_keys
@@ -11,7 +13,7 @@ def joined(earlier: Rows, later: Rows, keeps_success: bool) -> Rows:
     rows = Rows(later.count, dict(later.values), dict(later.present), later.observed)
     rows.values["reward"] = earlier.values["reward"] + later.values["reward"]
     infos = {key: each for key, each in earlier.values.items() if key not in earlier.observed}
-    held: dict[str, np.ndarray] = {}
+    held: dict[str, Any] = {}
     for keys in success_keys(infos) if keeps_success else ():
         each = [(infos[key] == 1).reshape(rows.count, -1).all(axis=1) for key in keys]
         held |= dict.fromkeys(keys, np.all(each, axis=0))
