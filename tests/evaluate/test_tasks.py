@@ -316,3 +316,22 @@ def test_a_policy_sees_only_the_goal_columns_that_the_dataset_loads():
         dataset = sw.data.HDF5Dataset(path, keys_to_load=["state", "step_idx"])
         assert run(world, dataset, sw.Tasks([0, 1], [1, 1], 10))["start_errors"].max() == 0
     assert seen == {"goal_state", "goal_step_idx"}
+
+
+def test_a_trimmed_episode_is_reset_with_its_recorded_seed_and_never_replayed():
+    seeds = []
+
+    class Placed(Walk):
+        def place(self, position):
+            seeds.append(self.seed)
+            self.position = position.copy()
+
+    whole = record("whole", 1, Placed, seed=41, steps=9)
+    path = sw.data.repack(whole, "trimmed", trim=lambda episode: slice(2, None))
+    place = [{"method": "place", "args": {"position": {"value": "observation"}}}]
+    call = {"save_video": False, "success": lambda info: False}
+    with world_of(Placed, steps=9) as world:
+        world.evaluate_from_dataset(path, [0], [1], 2, 2, place, **call)
+        with pytest.raises(UsageError, match="trimmed"):
+            world.evaluate_from_dataset(path, [0], [1], 2, 2, **call)
+    assert set(seeds) == {41}

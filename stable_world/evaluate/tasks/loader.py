@@ -16,6 +16,7 @@ from stable_world.core.plain import Json
 from stable_world.core.seeding import derive_seed, preserved_global_generators
 from stable_world.core.seeds_and_options import Options, Seeds
 from stable_world.data.hdf5.compression import compress
+from stable_world.data.lineage import seeds_before_trimming
 from stable_world.data.reader import open_dataset
 from stable_world.data.reset_options import options_of
 from stable_world.data.schema import NO_SEED, column_name
@@ -56,7 +57,9 @@ class TaskStarts:
         self._env = self._pool.sample.env
         self._rule = self.rule.on(self._pool, is_task=True)
         self._check_rows(set(allowed.tolist()))
-        self._seeds = self._reader.seeds()
+        self._seeds = seeds_before_trimming(
+            self._reader.seeds(), self._reader.metadata.get("runs", ())
+        )
         kinds = self._reader.kinds
         # The goal row's own goal would only confuse.
         self._goal_columns = [name for name in kinds if not names_goal(name)]
@@ -239,7 +242,8 @@ class TaskStarts:
 
     def _check_replayable(self) -> None:
         reader, episodes = self._reader, self._tasks.episodes_idx
-        lacks = "seeds" if (self._seeds[episodes] == NO_SEED).any() else ""
+        is_unseeded = (reader.seeds()[episodes] == NO_SEED).any()
+        lacks = "seeds, or its starts were trimmed" if is_unseeded else ""
         if not reader.action_columns and any(self._tasks.start_steps):
             lacks = "actions"
         if lacks:
