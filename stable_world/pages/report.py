@@ -1,6 +1,8 @@
 """What every report can do."""
 
 import itertools
+import os
+import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from pathlib import Path
@@ -68,7 +70,8 @@ class BaseReport(ABC):
             UsageError: ``folder`` cannot be made.
         """
         target, document, files = report_folder(folder), self.document(), self.paper_files()
-        _remove_attached(target)
+        for path in _attached(target):
+            path.unlink(missing_ok=True)
         if files:
             document = replace(document, blocks=[*document.blocks, Links("For a paper", [*files])])
         write_atomically(target / "report.json", self.to_json())
@@ -87,19 +90,24 @@ class BaseReport(ABC):
         return to_notebook(self.document())
 
 
-def _remove_attached(folder: Path) -> None:
+def _attached(folder: Path) -> list[Path]:
     """The files of an earlier report would pass for the new one's. A lone one is the user's."""
     if not (folder / "report.json").exists():
-        return
-    for patterns in _ATTACHED:
-        found = [list(folder.glob(pattern)) for pattern in patterns]
-        for path in itertools.chain(*found) if all(found) else ():
-            path.unlink(missing_ok=True)
-    if (earlier := folder / "report.md").is_file():
-        text = earlier.read_bytes()
-        for name in _FURTHER_PLOTS:
-            if f"[{name}]({name})".encode() in text:
-                (folder / name).unlink(missing_ok=True)
+        return []
+    kinds = ([list(folder.glob(pattern)) for pattern in patterns] for patterns in _ATTACHED)
+    paths = [path for found in kinds if all(found) for path in itertools.chain(*found)]
+    text = earlier.read_bytes() if (earlier := folder / "report.md").is_file() else b""
+    return paths + [folder / n for n in _FURTHER_PLOTS if f"[{n}]({n})".encode() in text]
+
+
+def move_comparison(folder: Path, target: Path) -> None:
+    """Move the report of a comparison or a choice, which the user may have added to."""
+    with (folder / "report.json").open("rb") as file:
+        if not re.search(rb'"format": "stable_world\.(comparison|choice)"', file.read(64)):
+            return
+    own = (folder / f"report.{kind}" for kind in ("md", "html", "json"))
+    for path in filter(Path.exists, [*_attached(folder), *own]):
+        os.renames(path, target / path.relative_to(folder))
 
 
 def report_folder(folder: PathLike) -> Path:

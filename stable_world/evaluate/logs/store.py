@@ -63,7 +63,7 @@ def store_for(
     if out is not None and checkpoint_path is not None:
         raise UsageError("The folder out holds the progress too. Leave checkpoint_path out.")
     if out is not None or checkpoint_path is None:
-        return Store(out, keeps=out is not None)
+        return Store(out, keeps=out is not None, reports=False)
     is_file = may_be_file and not Path(checkpoint_path).expanduser().is_dir()
     return (FileStore if is_file else Store)(checkpoint_path, keeps=False)
 
@@ -71,11 +71,12 @@ def store_for(
 class Store:
     """A folder with a folder of logs for each job. None is the cache folder.
 
-    With ``keeps``, a job's logs outlast it, as its result.
+    With ``keeps``, a job's logs outlast it, as its result. ``reports`` says that the job will
+    replace the folder's report.
     """
 
-    def __init__(self, root: PathLike | None, *, keeps: bool) -> None:
-        self._is_given, self.keeps = root is not None, keeps
+    def __init__(self, root: PathLike | None, *, keeps: bool, reports: bool = True) -> None:
+        self._is_given, self.keeps, self._reports = root is not None, keeps, reports
         self.root = data_folder(None) / "checkpoints" if root is None else Path(root).expanduser()
         self.job = self.root / f"{'cells' if keeps else 'progress'}-{secrets.token_hex(4)}"
         self.has_failed = self._is_published = False
@@ -139,6 +140,10 @@ class Store:
             with self.unless_unwritable():
                 stamped = {"format": _FORMAT, "version": _FORMAT_VERSION, **index}
                 write_atomically(self.root / _INDEX, json.dumps(stamped) + "\n")
+                if not self._reports and (self.root / "report.json").is_file():
+                    from stable_world.pages.report import move_comparison  # Slow to import.
+
+                    move_comparison(self.root, self.root / f"earlier-report-{self.job.name[-8:]}")
 
     def withdraw(self) -> None:
         """The folder is to hold a report of episodes that are not kept, and no older result."""
