@@ -5,6 +5,7 @@ as it would a new file, and takes a KeyError or TypeError from here for damage.
 """
 
 import re
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,17 @@ def earlier_logs(
         folders = [root / ".cells" / name, *root.glob(f".compare-*/{name}")]
     folders = [each for each in folders if with_finished or not (each / "code.txt").exists()]
     return [path for each in folders for path in each.glob("evaluation-*.json")]
+
+
+def seeds_between_runs(
+    seed: object, run: int, count: int, saved_from: Callable[[int], Iterable[Container[str]]]
+) -> int:
+    """Releases, which stored no identity, gave each training run the seeds after the last one's.
+
+    A job that carries theirs on must too. ``saved_from`` finds a run's logs by their first seed.
+    """
+    saved = saved_from(seed + run * count) if isinstance(seed, int) else ()
+    return count * any("identity" not in settings for settings in saved)
 
 
 def _settings(stored: _Object) -> _Object:

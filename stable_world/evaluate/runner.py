@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from stable_world import identity
+from stable_world import identity, migrations
 from stable_world.core.files import PathLike
 from stable_world.core.progress import ProgressBar, notify
 from stable_world.core.seeding import EVALUATION_SEED
@@ -157,8 +157,7 @@ class Runner:
         self._reuse = None if store is None else Reuse(store, job.same_policy, is_asked)
         #: If the job gives none, its first seeded cell settles it: saved ones may have another.
         self.seed = job.seed
-        #: Whether it carries on a job of a release, which gave each training run its own seeds.
-        self._has_stretches = False
+        self._seeds_between_runs = 0
         #: The notices that the user has had, from this job or from its World.
         self.given = list(job.notices)
         #: The sites whose envs have frames.
@@ -292,8 +291,8 @@ class Runner:
         )
         if not isinstance(starts, SeededStarts):
             seed = 0
-        elif self._has_stretches and isinstance(seed, int):
-            seed += cell.run * starts.count
+        elif isinstance(seed, int):
+            seed += cell.run * self._seeds_between_runs
         on_error = checked_on_error(self.job.on_error)
         return Player(visit.engine, policy, starts, seed, visit.scoring, on_error)
 
@@ -337,9 +336,11 @@ class Runner:
             if cell.scenario != ONE_ENV or isinstance(job.policies[cell.policy][cell.run], Lazy):
                 engine.admit(policy)
             player = self._player(cell, policy, visit)
-            if cell.run and self._reuse and not any(each.run for each in self._runs):
-                self._has_stretches = self._reuse.has_stretch(
-                    cell, player, self._head(cell, player)
+            is_second_run = cell.run and not any(each.run for each in self._runs)
+            if is_second_run and self._reuse and not player.has_tasks:
+                saved_from = partial(self._reuse.saved_from, cell, player, self._head(cell, player))
+                self._seeds_between_runs = migrations.seeds_between_runs(
+                    player.seed, cell.run, player.starts.count, saved_from
                 )
                 player = self._player(cell, policy, visit)
             head, may_reseed = self._head(cell, player), self.seed is None and not player.has_tasks

@@ -83,13 +83,12 @@ class Reuse:
             notify(f"Starting afresh: {reasons[0]}", player.engine.verbose)
         return Log(head, self.store.path_for(cell, None))
 
-    def has_stretch(self, cell: Cell, player: Player, head: Head) -> bool:
-        """Whether a release began this training run, on the seeds after those of the run before."""
-        if player.has_tasks or isinstance(head.seed, list):
-            return False
-        asked = replace(head, seed=head.seed + cell.run * head.count)
-        saved = self._fitting(cell, player, asked, False, [])
-        return any("identity" not in each.head.settings for each in saved)
+    def saved_from(
+        self, cell: Cell, player: Player, head: Head, seed: int
+    ) -> list[EvaluationRecord]:
+        """The settings of the logs that would fit the cell if it began at this seed."""
+        fitting = self._fitting(cell, player, replace(head, seed=seed), False, [])
+        return [each.head.settings for each in fitting]
 
     def _taken_over(
         self,
