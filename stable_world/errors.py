@@ -94,11 +94,14 @@ def name_list(what: str, given: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or name the extra that installs it."""
+def import_extra(module: str, extra: str = "", *, package: str = "") -> ModuleType:
+    """Import an optional dependency, or name our extra or else the package that installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        if package:
+            words = f"This needs {module.partition('.')[0]} ({error}). Run: pip install {package}"
+            raise MissingDependencyError(words) from error
         raise MissingDependencyError(
             f"This needs the {extra!r} extra ({error}). "
             f'In a checkout of stable-world, run: pip install ".[{extra}]"'

@@ -85,8 +85,10 @@ class Files:
                 raise UsageError(f"{given} holds every policy, so give it alone, without a name.")
             return table
         if path.is_dir():
-            load_results(given)  # It refuses a job that is unfinished.
-            return load_result(given)
+            results = load_results(given)
+            if next(iter(results)).policy:
+                raise UsageError(f"{given} holds a comparison, so give it alone, without a name.")
+            return results
         content = read_json(given, "result")
         if isinstance(content, dict) and "format" in content:
             return load_result(given)
