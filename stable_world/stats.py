@@ -26,7 +26,9 @@ ALPHA = 0.05
 Interval = tuple[float, float]
 #: One for each episode. Those that share a label are one cluster.
 Labels = ArrayLike | None
-#: Is shown in place of one without an end, such as that of a single score.
+#: That of scores which do not show how far others could lie: a single one, or equal ones.
+ANYTHING = -math.inf, math.inf
+#: Is shown in place of an interval without an end.
 NO_INTERVAL = "no interval"
 #: So many standard errors make half of a 95% interval.
 Z = NormalDist().inv_cdf(1 - ALPHA / 2)
@@ -120,7 +122,7 @@ def mean_interval(values: ArrayLike, clusters: Labels = None) -> tuple[float, In
         clusters: A label for each episode. Episodes with one label count as one, by their mean.
 
     Returns:
-        ``(mean, (low, high))``. With a single value or cluster, the interval is infinite.
+        ``(mean, (low, high))``. If the values or clusters are all equal, the interval is infinite.
 
     Raises:
         UsageError: ``clusters`` has another length than ``values``.
@@ -135,10 +137,10 @@ def t_test(mean: float, error: float, freedom: float) -> tuple[Interval, float]:
     from scipy.special import stdtr, stdtrit
 
     if not freedom:
-        return (-math.inf, math.inf), 1.0
+        return ANYTHING, 1.0
     half = float(stdtrit(freedom, 1 - ALPHA / 2) * error)
     p_value = float(2 * stdtr(freedom, -abs(mean) / error)) if error else math.nan
-    return (mean - half, mean + half), p_value
+    return (mean - half, mean + half) if half > 1e-12 * abs(mean) else ANYTHING, p_value
 
 
 def share_interval(share: float, error: float, freedom: float, runs: int) -> Interval:
@@ -242,7 +244,7 @@ def difference_by_start(
         return PairedDifference(mean, *t_test(mean, error, groups - 1), *counts)
     signs = groups * (mean < 0), groups * (mean > 0)  # With no spread, each start is one pair.
     low, high = np.multiply(tango_interval(*signs, groups), top / 100).tolist()
-    interval = (low, high) if is_yes_or_no(sides, top) else (mean, mean)
+    interval = (low, high) if is_yes_or_no(sides, top) else ANYTHING
     return PairedDifference(mean, interval, mid_p(*signs), *counts)
 
 
@@ -304,11 +306,11 @@ def unpaired_mean_difference(reference: ArrayLike, variant: ArrayLike) -> Paired
     sides = np.asarray(reference, float), np.asarray(variant, float)
     gap, sizes = float(sides[1].mean() - sides[0].mean()), np.array([len(each) for each in sides])
     if sizes.min() == 1:
-        return PairedDifference(gap, (-math.inf, math.inf), 1.0, 0, 0)
+        return PairedDifference(gap, ANYTHING, 1.0, 0, 0)
     if not any(map(np.ptp, sides)):  # A t test would claim certainty: only the order counts.
         differ = sides[0][0] != sides[1][0]
         p_value = _fisher_mid_p(0, sizes[0], sizes[1], sizes[1]) if differ else 1.0
-        return PairedDifference(gap, (gap, gap), p_value, 0, 0)
+        return PairedDifference(gap, ANYTHING, p_value, 0, 0)
     variances = np.array([each.var(ddof=1) for each in sides])
     shares, freedom = variances / sizes, int(sizes.sum()) - 2
     welch = t_test(gap, shares.sum() ** 0.5, shares.sum() ** 2 / (shares**2 / (sizes - 1)).sum())

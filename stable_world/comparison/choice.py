@@ -7,7 +7,7 @@ import numpy as np
 
 from stable_world import pages
 from stable_world.comparison.analysis.criterion import FAILED_AS, Criterion
-from stable_world.comparison.analysis.sections import Analysis, Section
+from stable_world.comparison.analysis.sections import Analysis, Section, net_wins
 from stable_world.comparison.report.wording import counted
 from stable_world.errors import UsageError
 from stable_world.evaluate.result import EvalResult
@@ -42,13 +42,13 @@ def standings(analysis: Analysis) -> Standings:
     if analysis.common.is_normalized:
         low, high = np.array([part.first.reference_scores for part in parts]).T[:, :, None]
         scores = (scores - low) / (high - low)
-    gains = criterion.sign * scores
+    gains = criterion.sign * scores.mean(0)
     if not analysis.has_overall:
-        leads = np.sign(gains[:, :, None] - gains[:, None]) * (counts[:, None] == counts)
-        gains, scores = leads.sum(2), np.full_like(scores, np.nan)
+        gains = net_wins(criterion.sign * scores, counts[:, None] == counts)
+        scores = np.full_like(scores, np.nan)
     sides = analysis.results.by("policy").values()
     returns = [np.nan_to_num(side.column("return").mean(), nan=-np.inf) for side in sides]
-    level = [float(f"{gain:.12g}") for gain in gains.mean(0)]  # Rounding must not break a tie.
+    level = [float(f"{gain:.12g}") for gain in gains]  # Rounding must not break a tie.
     rows = [
         Standing(name=analysis.names[n], episodes=int(counts[n]), score=float(scores[:, n].mean()))
         for n in np.lexsort((returns, level, counts))[::-1]

@@ -26,7 +26,6 @@ from stable_world.core.signals import direction_of
 from stable_world.data.reader import DatasetLike
 from stable_world.errors import UsageError, noted, unknown_name
 from stable_world.evaluate.logs.loading import load_results
-from stable_world.evaluate.result import EvalResult
 from stable_world.evaluate.results import ONE_ENV, Cell, Results, Scores, key_of
 from stable_world.metrics import Metric, MetricLike, as_metric
 from stable_world.pages.report import PAPER_FILES
@@ -126,12 +125,6 @@ def compare_results(
     doubts = pairing.check_same_episodes(table, but_seeds=not is_ours or paired is False)
 
     judged = asked or _default_metric(table, papers)
-    if judged.value == "return" and any(map(_is_cut_by_protocol, ours)):
-        raise UsageError(
-            "These episodes of a benchmark ended at their first success, so a policy that fails "
-            "collected rewards for longer. For a verdict on the return, run them with "
-            "stop_on_success=False, or by compare with metric='return'."
-        )
     table, curves = table.map(lambda _, each: _measured(each, judged)), None
     failed_as = checked_failed_as(failed_as, asked if is_ours else judged)
     is_one_scale = bool(same_scale) or _is_partial_credit(table, judged)
@@ -263,10 +256,6 @@ def _refuse_failures_without(metric: Metric, results: Results) -> None:
             f"There is no {metric.name} in {which}, and no success either. A mean of the other "
             f"trials would flatter a policy that fails. {FAILED_AS}"
         )
-
-
-def _is_cut_by_protocol(result: EvalResult) -> bool:
-    return "protocol" in result.settings and result.settings["success"].get("stops", False)
 
 
 def _is_partial_credit(results: Results, metric: Metric) -> bool:

@@ -92,7 +92,7 @@ class Look:
             ends = stats.tango_interval(*stats.lost_and_won(units), count, z)
             lows, highs = np.outer(ends, [limit, abs(units).max()]) / 100
             return lows.min(), highs.max()
-        if count == 1:
+        if np.ptp(units) <= 1e-12 * abs(mean):
             return -limit, limit
         half = -stdtrit(count - 1, ndtr(-z)) * units.std(ddof=1) / math.sqrt(count)
         return max(mean - half, -limit), min(mean + half, limit)

@@ -318,6 +318,16 @@ class EvalResult(dict[str, Any]):
         """False if neither the env nor ``success=`` says what success is."""
         return self["success_rule"] is not None
 
+    @property
+    def ends_at_success(self) -> bool:
+        """Whether episodes were ended at a success after which the env might have gone on.
+
+        :meta private:
+        """
+        rule = self.settings.get("success", {})
+        stops = rule.get("stops") or (self.unit == "tasks" and rule.get("at") == "any")
+        return bool(stops) and self["success_rule"] != "terminated"
+
     def take_notices(self, notices: Iterable[Notice]) -> None:
         """:meta private:"""
         self.notices = list(dict.fromkeys([*self.notices, *notices]))

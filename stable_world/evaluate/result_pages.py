@@ -57,8 +57,8 @@ def _overall(results: SuiteResult) -> Iterator[str]:
         yield text.format(found[0], *found[1])
     elif any(scales) and all(each == scales[0] for each in scales):
         mean, interval = results.mean("return")
-        text = "Return: {:.4g}, as the mean of the scenarios (95% interval {:.4g} to {:.4g})."
-        yield text.format(mean, *interval)
+        words = stats.interval_words(interval, "{:.4g}".format)
+        yield f"Return: {mean:.4g}, as the mean of the scenarios ({words})."
 
 
 def _protocols(results: Iterable[EvalResult]) -> list[pages.Block]:

@@ -1,19 +1,17 @@
 """The results of one policy on a suite."""
 
 import json
-import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypedDict
-
-import numpy as np
 
 import stable_world as sw
 from stable_world.core.files import PathLike, check_version, write_atomically
 from stable_world.core.validation import validated
 from stable_world.errors import UsageError, unknown_name
+from stable_world.evaluate.means import estimated
 from stable_world.evaluate.result import EvalResult, result_from_json
+from stable_world.evaluate.results import Cell, Results, Scores
 from stable_world.notices import Notice
 from stable_world.stats import Interval
 
@@ -48,14 +46,11 @@ class SuiteResult(dict[str, EvalResult]):
         Raises:
             UsageError: A scenario has no such metric.
         """
-        estimates = np.array([_estimate(each, metric) for each in self.values()]).reshape(-1, 3)
-        if np.isnan(mean := float(estimates[:, 0].mean())):
-            return mean, (mean, mean)
-        # On each side, the margins of independent scenarios add in squares.
-        margins = np.linalg.norm(estimates[:, 1:] - estimates[:, :1], axis=0) / len(self)
-        below, above = margins * _widening(self.values(), metric)
-        low, high = (0, 100) if metric == "success" else (-np.inf, np.inf)
-        return mean, (float(max(low, mean - below)), float(min(high, mean + above)))
+        side = Results({Cell(scenario=name): Scores.of(each) for name, each in self.items()})
+        for scores in side.values():
+            if metric not in scores.values:
+                raise unknown_name("metric", metric, scores.values)
+        return estimated(side, metric)
 
     @property
     def dataset(self) -> dict[str, "sw.data.HDF5Dataset"]:
@@ -116,30 +111,6 @@ class SuiteResult(dict[str, EvalResult]):
         from stable_world.evaluate import result_pages
 
         return result_pages.suite_page(self)
-
-
-def _estimate(result: EvalResult, metric: str) -> tuple[float, float, float]:
-    if metric == "success":
-        return result["success_rate"], *result["success_ci"]
-    if metric not in result.metrics:
-        raise unknown_name("metric", metric, ["success", *result.metrics])
-    return result.metrics[metric]["mean"], *result.metrics[metric]["ci"]
-
-
-def _widening(results: Iterable[EvalResult], metric: str) -> float:
-    """How much larger the mean's error is because scenarios go alike on the same seed."""
-    by_seed: defaultdict[int, float] = defaultdict(float)
-    apart = 0.0
-    for each in results:
-        values = (
-            each["episode_successes"] if metric == "success" else each.metrics[metric]["values"]
-        )
-        known = each.counted & ~np.isnan(values)
-        shares = (values[known] - values[known].mean()) / known.sum()
-        apart += shares @ shares
-        for seed, share in zip(each["seeds"][known], shares, strict=True):
-            by_seed[seed] += share
-    return max(1, math.hypot(*by_seed.values()) / math.sqrt(apart)) if apart else 1
 
 
 class _File(TypedDict):

@@ -8,10 +8,11 @@ from scipy.special import expit, stdtr
 
 from stable_world import Published, stats
 from stable_world.comparison.analysis import aggregates
-from stable_world.comparison.analysis.estimates import contrast, mean_of, with_interval
+from stable_world.comparison.analysis.estimates import contrast, mean_of
 from stable_world.comparison.analysis.published import published_cells
-from stable_world.comparison.analysis.variance import Sample, mean_and_error
+from stable_world.evaluate.means import with_interval
 from stable_world.evaluate.results import Cell, Results, Scores
+from stable_world.evaluate.variance import Sample, mean_and_error
 
 BATCH = 50
 STARTS = 10

@@ -13,9 +13,9 @@ from stable_world.cli.main import main
 from stable_world.comparison.analysis.bounds import Bounds
 from stable_world.comparison.analysis.curves import Curves, Logged, band_of
 from stable_world.comparison.analysis.sections import Analysis
-from stable_world.comparison.analysis.variance import Sample, mean_and_error
 from stable_world.errors import UsageError
 from stable_world.evaluate.results import Cell, Results
+from stable_world.evaluate.variance import Sample, mean_and_error
 from tests.comparison.test_compare import Chance, Coin
 from tests.comparison.test_evidence import said
 from tests.toys import world_of
@@ -155,7 +155,7 @@ def test_success_in_a_curve_is_a_rate_and_may_have_gaps(tmp_path, size):
     path = saved(tmp_path / "curves.csv", curves, "policy,run,step,success")
     found = sw.compare_results(path, x="step").to_dict()
     assert (found["policies"]["a"]["metric_mean"], found["metric"]) == (85, "success_rate")
-    assert found["curves"]["policies"]["a"]["high"] == [0, 100]
+    assert found["curves"]["policies"]["a"]["high"] == pytest.approx([np.nan, 100], nan_ok=True)
 
 
 @pytest.mark.parametrize(

@@ -169,3 +169,75 @@ def test_an_env_that_ends_by_failing_is_judged_by_its_return():
     assert (report.pairs[0]["metric"], report.pairs[0]["verdict"]) == ("return", "better")
     with pytest.raises(UsageError, match="needs successes"):
         sw.compare_results(report.results, metric="success")
+
+
+class Corridor(gym.Env):
+    """Success is four cells ahead. A step pays ``on_the_way`` before it, and then ``there``."""
+
+    observation_space = action_space = gym.spaces.Box(0, 99, (1,))
+
+    def __init__(self, on_the_way, there):
+        self.rewards = on_the_way, there
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.random(1, np.float32)
+        return self.place, {}
+
+    def step(self, action):
+        self.place = self.place + action
+        is_there = bool(self.place[0] >= 4)
+        return self.place, self.rewards[is_there], False, False, {"success": is_there}
+
+
+def corridor(rewards, is_protocol=False):
+    stop = {"stop_on_success": True}
+    given = {"protocol": sw.suites.Protocol("Walks", 8, settings=stop)} if is_protocol else stop
+    return sw.Suite({"walk": lambda: Corridor(*rewards)}, max_episode_steps=12, verbose=0, **given)
+
+
+def walkers(slow):
+    def walker(speed):
+        return lambda infos: np.full((len(infos["observation"]), 1), speed, np.float32)
+
+    return {"slow": walker(slow), "fast": walker(2)}
+
+
+@pytest.mark.parametrize("slow", [0, 0.5], ids=["fails", "succeeds later"])
+@pytest.mark.parametrize("is_protocol", [False, True])
+def test_returns_that_ended_at_success_get_no_verdict_where_going_on_pays(
+    is_protocol, slow, tmp_path
+):
+    suite, policies = corridor((0.5, 1), is_protocol), walkers(slow)
+    sw.compare(suite, policies, 8, out=tmp_path)
+    with pytest.raises(UsageError, match="stop_on_success=False"):
+        sw.compare_results(tmp_path, metric="return")
+    with pytest.raises(UsageError, match="stop_on_success=False"):
+        sw.compare(corridor((0.5, 1)), policies, 8, metric="return")
+    whole = sw.compare(corridor((0.5, 1), True), policies, 8, metric="return")
+    assert whole.pairs[0]["verdict"] == "better"
+
+
+@pytest.mark.parametrize("rewards", [(-1, 0), (0, 1), (0, 0.1), (-1, 100)])
+@pytest.mark.parametrize("is_protocol", [False, True])
+def test_sparse_returns_and_costs_of_time_are_judged_though_they_ended_at_success(
+    is_protocol, rewards, tmp_path
+):
+    policies = walkers(0) | {"later": walkers(0.5)["slow"]}
+    sw.compare(corridor(rewards, is_protocol), policies, 8, out=tmp_path)
+    pairs = sw.compare_results(tmp_path, metric="return").pairs
+    assert [each["verdict"] for each in pairs] == ["better", "better"]
+
+
+def test_an_evaluation_moves_the_report_of_other_results_aside(tmp_path):
+    suite, policies, out = corridor((0, 1)), walkers(0), tmp_path / "out"
+    sw.compare(suite, policies, 8, out=out)
+    (out / "report.md").write_text("My remarks")
+    reported = {path.name: path.read_bytes() for path in out.glob("*.*") if path.stem != "cells"}
+    (out / "notes.md").write_text("Mine")
+    suite.evaluate(policies["fast"], 8, out=out)
+    assert {path.name for path in out.glob("*.*")} == {"cells.json", "notes.md"}
+    assert {n.name: n.read_bytes() for n in out.glob("earlier-report-*/*")} == reported
+    (out / "report.json").write_text('{"format": "mine"}')
+    suite.evaluate(policies["fast"], 8, out=out)
+    assert (out / "report.json").exists()

@@ -6,9 +6,9 @@ from scipy.special import stdtr
 
 from stable_world import stats
 from stable_world.comparison.analysis.sections import Analysis
-from stable_world.comparison.analysis.variance import Sample, mean_and_error
 from stable_world.evaluate.result import EvalResult
 from stable_world.evaluate.results import Cell, Results, Scores
+from stable_world.evaluate.variance import Sample, mean_and_error
 from tests.comparison.test_error_rates import show, sizes
 
 FACTORS, LEVELS = 6, 4

@@ -5,8 +5,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import scipy.stats
 
 import stable_world as sw
+from stable_world.comparison.analysis.bounds import Bounds
 from stable_world.comparison.report import plots
 from tests.comparison.test_decisions import won
 from tests.comparison.test_evidence import said
@@ -56,11 +58,11 @@ def test_means_that_a_verdict_parts_are_printed_apart(level, spread, gap):
 @pytest.mark.parametrize(
     ("first", "second", "low", "high"),
     [
-        ([1, 0.75, 1], [0, 0.25, 0], 0, 1),
-        ([100, 70, 95], [0, 20, 5], 0, 100),
-        ([500, 500, 500, 380], [9, 60, 11], 0, 500),
-        ([[0.9], [1.0]], [[0.0], [0.3]], 0, 1),
-        ([-200, -200, -200, -120], [-3, -1, -40], -200, 0),
+        ([1, 0.75, 1, 1, 1], [0, 0.25, 0, 0, 0], 0, 1),
+        ([100, 70, 95, 100, 100], [0, 20, 5, 0, 0], 0, 100),
+        ([500] * 9 + [380], [9] * 9 + [160], 0, 500),
+        ([[0.7], [0.9]] + [[1.0]] * 3, [[0.0]] * 3 + [[0.1], [0.3]], 0, 1),
+        ([-200] * 9 + [-120], [-1, -2] + [-3] * 7 + [-90], -200, 0),
     ],
 )
 def test_intervals_end_at_a_scores_bounds(first, second, low, high):
@@ -69,6 +71,41 @@ def test_intervals_end_at_a_scores_bounds(first, second, low, high):
     ends = [end for each in data["policies"].values() for key in keys for end in each[key]]
     assert (min(ends), max(ends)) == (low, high)
     assert np.abs(data["pairs"][0]["metric_ci"]).max() <= high - low
+
+
+#: Each draws scores that often seem to keep to a bound, and has their true mean.
+SEEMINGLY_BOUNDED = {
+    "stages": (lambda rng, size: rng.choice(5, size, p=[0.3, 0.4, 0.1, 0.1, 0.1]) * 10.0, 13),
+    "crashes": (lambda rng, n: np.where(rng.random(n) < 0.1, -10, rng.exponential(1, n)), -0.1),
+    "distances": (lambda rng, size: rng.exponential(1.05, size), 1.05),
+}
+
+
+@pytest.mark.parametrize("count", [3, 5, 10])
+@pytest.mark.parametrize("kind", SEEMINGLY_BOUNDED)
+def test_bounds_that_are_read_from_scores_cost_next_to_no_coverage(kind, count):
+    draw, truth = SEEMINGLY_BOUNDED[kind]
+    scores = draw(np.random.default_rng(0), (2000, count))
+    half = scipy.stats.t.ppf(0.975, count - 1) * scipy.stats.sem(scores, 1)
+    covering = scores[abs(scores.mean(1) - truth) <= half]
+    bounds = (Bounds.of([each], "score") for each in covering)
+    assert sum(not each.low <= truth <= each.high for each in bounds) < 0.015 * len(scores)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize("other", [500, 200])
+def test_equal_scores_claim_no_certainty(other, paired):
+    report = sw.compare_results({"A": [500] * 12, "B": [other] * 12}, paired=paired)
+    (pair,), policies = report.pairs, report.to_dict()["policies"]
+    assert pair["verdict"] == ("undecided" if other == 500 else "worse")
+    for each in (pair, *policies.values()):
+        assert each["metric_ci"] == [-np.inf, np.inf]
+    assert "no interval" in said(report) and not re.search(r"\b(inf|nan)\b", said(report))
+
+
+def test_an_evaluation_whose_returns_are_equal_has_no_interval():
+    with world_of("CartPole-v1", max_episode_steps=5) as world:
+        assert "Mean return 5 (no interval)" in str(world.evaluate(5))
 
 
 def test_runs_that_never_score_are_unsure_on_the_scale_of_the_others():

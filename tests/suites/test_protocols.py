@@ -57,18 +57,6 @@ def test_a_protocol_stops_at_success_unless_later_steps_are_asked_for(arguments,
     assert ("stop_on_success" in result.settings["protocol"]["changed"]) == (length == 7)
 
 
-def test_episodes_that_a_protocol_ended_get_no_verdict_on_their_return(tmp_path):
-    settings = {"max_episode_steps": 7, "stop_on_success": True, "success": lambda info: True}
-    protocol = sw.suites.Protocol("Swings", 2, settings=settings)
-    suite = sw.Suite({"swing": "Pendulum-v1"}, protocol=protocol, verbose=0)
-    sw.compare(suite, policies := {"a": sw.policy.RandomPolicy()}, out=tmp_path)
-    with pytest.raises(UsageError, match="stop_on_success=False"):
-        sw.compare_results(tmp_path, metric="return")
-    sw.compare(suite, policies, out=tmp_path, stop_on_success=False)
-    judged = sw.compare_results(tmp_path, metric="return")
-    assert judged.to_dict()["policies"]["a"]["mean_length"] == 7
-
-
 def test_no_limit_is_the_protocols_limit():
     assert swings(max_episode_steps=None)["swing"].max_episode_steps == 7
 
@@ -89,10 +77,13 @@ def test_returns_on_one_scale_have_a_mean_with_its_interval():
 
 def test_copies_of_a_scenario_do_not_narrow_the_interval_of_the_mean():
     suite = sw.Suite(dict.fromkeys("abcd", "Pendulum-v1"), max_episode_steps=3, verbose=0)
-    results = suite.evaluate(sw.policy.RandomPolicy(), success=lambda info: info["reward"] > -3)
+    results = suite.evaluate(sw.policy.RandomPolicy(), 20, success=lambda info: info["reward"] > -3)
     assert 0 < results["a"]["success_rate"] < 100
-    assert results.mean()[1] == pytest.approx(results["a"]["success_ci"])
-    assert results.mean("return")[1] == pytest.approx(results["a"].metrics["return"]["ci"])
+    assert np.ptp(results.mean()[1]) >= np.ptp(results["a"]["success_ci"])
+    reported = sw.compare_results({"ours": results}).to_dict()["policies"]["ours"]
+    assert results.mean()[1] == pytest.approx(reported["success_ci"])
+    alone = results["a"].metrics["return"]["ci"]
+    assert np.ptp(results.mean("return")[1]) == pytest.approx(np.ptp(alone), rel=0.05)
 
 
 @pytest.mark.parametrize(

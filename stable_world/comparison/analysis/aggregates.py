@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stable_world.comparison.analysis.variance import Part, Sample, shared_luck, summed
+from stable_world.evaluate.variance import Part, Sample, shared_luck, summed
 
 Aggregate = Callable[..., np.ndarray]
 #: Beyond so many, several runs are left out at a time.

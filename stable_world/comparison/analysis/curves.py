@@ -10,9 +10,9 @@ import numpy as np
 from stable_world import stats
 from stable_world.comparison.analysis.bounds import RATE, Bounds
 from stable_world.comparison.analysis.sections import Analysis, Section
-from stable_world.comparison.analysis.variance import Sample, mean_and_error
 from stable_world.errors import UsageError
 from stable_world.evaluate.results import Cell, Results, Scores, key_of
+from stable_world.evaluate.variance import Sample, mean_and_error
 from stable_world.metrics import Metric
 
 STEP = "step"
@@ -126,7 +126,7 @@ class Curves:
             return (np.interp(xs, own[cell.scenario], self.values[cell]) - low) / (high - low)
 
         values = {cell: scaled(cell) for cell in row.results}
-        bounds = Bounds.of(np.concatenate([*values.values()]), row.judged_by.key)
+        bounds = Bounds.of([np.concatenate([*values.values()])], row.judged_by.key)
         sides = row.results.by("policy").items()
         return {name: band_of(xs, {c: values[c] for c in side}, bounds) for name, side in sides}
 
@@ -140,7 +140,7 @@ def band_of(xs: np.ndarray, values: Mapping[Cell, np.ndarray], bounds: Bounds) -
     if sample.has_runs:
         tests = map(stats.t_test, means, errors, np.broadcast_to(freedoms, means.shape))
         ends = np.array([bounds.clip(interval) for interval, _ in tests])
-    low, high = ends.T.tolist()
+    low, high = np.where(np.isinf(ends), np.nan, ends).T.tolist()
     return {"x": xs.tolist(), "mean": means.tolist(), "low": low, "high": high}
 
 

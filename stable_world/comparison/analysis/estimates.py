@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +16,19 @@ from stable_world import stats
 from stable_world.comparison.analysis import aggregates
 from stable_world.comparison.analysis.findings import Test
 from stable_world.comparison.analysis.published import is_published
-from stable_world.comparison.analysis.variance import Sample, mean_and_error, summed
 from stable_world.comparison.sequential import Look, after_stop
-from stable_world.evaluate.result import top_of
-from stable_world.evaluate.results import Results, Scores, numbered
+from stable_world.evaluate.means import (
+    estimated,
+    has_values,
+    known_of,
+    only_rows,
+    places_of,
+    sample_of,
+)
+from stable_world.evaluate.results import Results, Scores
+from stable_world.evaluate.variance import mean_and_error, summed
 
-_UNKNOWN, _ANYTHING = (math.nan, math.nan), (-math.inf, math.inf)
+_UNKNOWN = math.nan, math.nan
 
 
 @dataclass(frozen=True)
@@ -36,13 +44,10 @@ def mean_of(
     side: Results, key: str, aggregate: aggregates.Aggregate | None = None
 ) -> tuple[float, stats.Interval]:
     """Or an ``aggregate`` of the runs' scores, such as their median, which a paper cannot give."""
-    if (aggregate and is_published(side)) or not _has_values(known := _known(side, key)):
+    if aggregate and is_published(side):
         return math.nan, _UNKNOWN
-    if len(known) == 1:
-        return after_stop(side, key, *_mean_of_cell(known.first, key))
-    sample = _sample(known, key)
-    found = aggregates.value_and_error(aggregate, sample) if aggregate else mean_and_error(sample)
-    return after_stop(side, key, *with_interval(sample, side.top(key), *map(float, found)))
+    estimator = partial(aggregates.value_and_error, aggregate) if aggregate else mean_and_error
+    return after_stop(side, key, *estimated(side, key, estimator))
 
 
 def improvement(
@@ -50,28 +55,12 @@ def improvement(
 ) -> tuple[float, stats.Interval]:
     """The probability of improvement. ``sign`` turns a difference into a gain."""
     sides = compared(reference, variant, key)[:2]
-    if any(is_published(each) or not _has_values(each) for each in sides):
+    if any(is_published(each) or not has_values(each) for each in sides):
         return math.nan, _UNKNOWN
-    before, after = (_sample(side, key, number, sign) for number, side in enumerate(sides))
+    before, after = (sample_of(side, key, number, sign) for number, side in enumerate(sides))
     found = aggregates.value_and_error(aggregates.probability_of_improvement, after, before)
     share, error, freedom = map(float, found)
     return share, stats.share_interval(share, error, freedom, min(map(runs_of, sides)))
-
-
-def with_interval(
-    sample: Sample, top: float, mean: float, error: float, freedom: float
-) -> tuple[float, stats.Interval]:
-    """A t interval, which is widened for a rate where its error says too little."""
-    low, high = stats.t_test(mean, error, freedom)[0]
-    if not stats.is_yes_or_no(sample.values, top):
-        return mean, (low, high)
-    # Equal runs, and rates near 0 or 100%, would otherwise look surer than their episodes allow.
-    count = int(sample.clusters.max()) + 1
-    successes = min(1, max(0, mean / top)) * count
-    least, most = np.multiply(stats.wilson_interval(successes, count), top / 100).tolist()
-    if error > 1e-7 * top and 0.1 < mean / top < 0.9:
-        least, most = low, high
-    return mean, (max(0.0, min(low, least)), min(float(top), max(high, most)))
 
 
 def runs_of(side: Results) -> int:
@@ -81,9 +70,9 @@ def runs_of(side: Results) -> int:
 
 def run_means(side: Results, key: str) -> np.ndarray:
     """``(runs, scenarios)``, with NaN where a run has no score."""
-    runs, scenarios = _places(side)
+    runs, scenarios = places_of(side)
     means = np.full((runs.max() + 1, scenarios.max() + 1), np.nan)
-    cells = _known(side, key).values()
+    cells = known_of(side, key).values()
     means[runs, scenarios] = [each[key].mean() if len(each) else np.nan for each in cells]
     return means
 
@@ -103,7 +92,7 @@ def verdict_contrast(
     if not main.compared or not any(cell.unknown(key).size for cell in cells):
         return main
     if any(cell.failed_without(key).size for cell in cells):  # No value seen is bad enough.
-        return replace(main, found=replace(main.found, interval=_ANYTHING, p_value=1.0))
+        return replace(main, found=replace(main.found, interval=stats.ANYTHING, p_value=1.0))
     both = Results({**reference, **variant}).by("scenario")
     limits = (0, 100) if key == "success" else limits
     seen = {name: limits or each.column(key) for name, each in both.items()}
@@ -127,7 +116,7 @@ def contrast(
     """Variant minus reference. With ``as_verdict``, values of only 0 and 1 are a rate."""
     look = Look.of(reference)
     reference, variant, is_paired = compared(reference, variant, key)
-    if not (_has_values(reference) and _has_values(variant)):
+    if not (has_values(reference) and has_values(variant)):
         return Contrast(stats.PairedDifference(math.nan, _UNKNOWN, 1.0, 0, 0), "paired t", 0, False)
     count = min(sum(map(len, side.values())) for side in (reference, variant))
     if look is not None:
@@ -190,10 +179,10 @@ def _apart(one: Results, other: Results, key: str) -> tuple[stats.PairedDifferen
         return stats.independent_difference(*(mean_of(each, key) for each in sides)), "Newcombe"
     if not any(map(is_published, sides)):
         return None
-    first, second = (mean_and_error(_sample(each, key)) for each in sides)
+    first, second = (mean_and_error(sample_of(each, key)) for each in sides)
     gap = float(second[0] - first[0])
     if not (first[2] and second[2]):
-        return stats.PairedDifference(gap, _ANYTHING, 1.0, 0, 0), "Welch t"
+        return stats.PairedDifference(gap, stats.ANYTHING, 1.0, 0, 0), "Welch t"
     variance, freedom = map(float, summed([(error**2, df) for _, error, df in (first, second)]))
     if variance <= (1e-7 * max(abs(first[0]), abs(second[0]))) ** 2:
         means = (np.nanmean(run_means(each, key), 1) for each in sides)
@@ -202,7 +191,7 @@ def _apart(one: Results, other: Results, key: str) -> tuple[stats.PairedDifferen
 
 
 def _across_cells(one: Results, other: Results, key: str) -> stats.PairedDifference:
-    reference, variant, top = _sample(one, key, 0), _sample(other, key, 1), one.top(key)
+    reference, variant, top = sample_of(one, key, 0), sample_of(other, key, 1), one.top(key)
     mean, error, freedom = map(float, mean_and_error(variant, reference))
     is_paired = np.array_equal([reference.starts, reference.cells], [variant.starts, variant.cells])
     lost, won = stats.lost_and_won(variant.values - reference.values) if is_paired else (0, 0)
@@ -219,13 +208,6 @@ def _across_cells(one: Results, other: Results, key: str) -> stats.PairedDiffere
     low, high = (end + (mean - pooled.difference) for end in pooled.interval)
     p_value = pooled.p_value if mean * pooled.difference > 0 else 1.0
     return replace(pooled, difference=mean, interval=(low, high), p_value=p_value)
-
-
-def _mean_of_cell(cell: Scores, key: str) -> tuple[float, stats.Interval]:
-    values, clusters, top = cell[key], cell.clusters, top_of(key, cell.reference_scores)
-    if key in ("return", "length") and top == 1 and (clusters is None or cell.unit == "tasks"):
-        return stats.mean_interval(values, clusters)
-    return stats.estimate(values, clusters, top)
 
 
 def pairs_of(one: Scores, other: Scores) -> tuple[np.ndarray, np.ndarray] | None:
@@ -258,7 +240,7 @@ def are_alike(reference: Results, variant: Results) -> bool:
 
 def compared(reference: Results, variant: Results, key: str) -> tuple[Results, Results, bool]:
     """The episodes of each that count in a difference, and whether all of them are pairs."""
-    first, second = {**_known(reference, key)}, {**_known(variant, key)}
+    first, second = {**known_of(reference, key)}, {**known_of(variant, key)}
     is_paired = not (is_published(reference) or is_published(variant))
     for left, right in reference.facing(variant):
         one, other = reference[left], variant[right]
@@ -266,47 +248,9 @@ def compared(reference: Results, variant: Results, key: str) -> tuple[Results, R
             is_paired = False
         else:
             both = ~np.isnan(one[key][pairs[0]] + other[key][pairs[1]])
-            first[left] = _only(one, key, pairs[0][both])
-            second[right] = _only(other, key, pairs[1][both])
+            first[left] = only_rows(one, key, pairs[0][both])
+            second[right] = only_rows(other, key, pairs[1][both])
             if (one.clusters is None) != (other.clusters is None):  # One varies from the start.
                 first[left] = replace(first[left], clusters=None)
                 second[right] = replace(second[right], clusters=None)
     return Results(first), Results(second), is_paired
-
-
-def _known(side: Results, key: str) -> Results:
-    if not np.isnan(side.column(key)).any():
-        return side
-    return side.map(lambda _, each: _only(each, key, np.flatnonzero(~np.isnan(each[key]))))
-
-
-def _only(cell: Scores, key: str, rows: np.ndarray) -> Scores:
-    """What a test reads of these episodes."""
-    if len(rows) == len(cell) and (rows[1:] > rows[:-1]).all():
-        return cell
-    episodes, clusters = (None if n is None else n[rows] for n in (cell.episodes, cell.clusters))
-    starts = [cell.start_digests[row] for row in rows] if cell.start_digests else ()
-    values = {key: cell[key][rows]}
-    return Scores(values, episodes, clusters, starts, cell.ignores_seed, unit=cell.unit)
-
-
-def _sample(side: Results, key: str, number: int = 0, sign: int = 1) -> Sample:
-    """``number`` keeps the unpaired episodes of two sides apart."""
-    starts, used = [], number << 40
-    for cell in side.values():
-        labels = cell.episodes if cell.clusters is None else numbered(cell.clusters.tolist())
-        starts.append(-1 - used - np.arange(len(cell)) if labels is None else labels)
-        used += len(cell)
-    runs, scenarios = (each.repeat([*map(len, starts)]) for each in _places(side))
-    return Sample(sign * side.column(key), runs, scenarios, np.concatenate(starts))
-
-
-def _places(side: Results) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's run and scenario, counted from 0."""
-    names = {name: n for n, name in enumerate(dict.fromkeys(cell.scenario for cell in side))}
-    runs = np.unique([cell.run * (len(side) > len(names)) for cell in side], return_inverse=True)[1]
-    return runs, np.array([names[cell.scenario] for cell in side])
-
-
-def _has_values(side: Results) -> bool:
-    return all(map(len, side.values()))

@@ -1,7 +1,6 @@
 """What each level of each factor does to each policy, against that policy's own baseline."""
 
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -146,9 +145,10 @@ class Sweep:
         return labels or list(self.levels)
 
     @cached_property
-    def _seen(self) -> np.ndarray:
-        parts = (self.baseline, *self.varied.values())
-        return np.concatenate([each.column(self.criterion.key) for each in parts])
+    def _seen(self) -> list[np.ndarray]:
+        """Each policy's values at each level."""
+        parts = (each.by("policy").values() for each in (self.baseline, *self.varied.values()))
+        return [side.column(self.criterion.key) for sides in parts for side in sides]
 
     def _mean(self, side: Results) -> tuple[float, list[float]]:
         mean, interval = mean_of(side, self.criterion.key)
@@ -213,11 +213,12 @@ class Sweep:
         return self._plain[name].map(changes)
 
     def _gap(self, first: Results, second: Results) -> Judged:
-        span = 100 if self.criterion.is_rate else np.nanmax(self._seen) - np.nanmin(self._seen)
+        seen = np.concatenate(self._seen)
+        span = 100 if self.criterion.is_rate else np.nanmax(seen) - np.nanmin(seen)
         main = verdict_contrast(first, second, _CHANGE, (-span, span))
         found, gap = unjudged(main.found), main.found.difference
-        if self.criterion.is_rate and math.isclose(*main.found.interval, abs_tol=1e-9):
-            # With no spread a t interval would claim certainty, so each episode is one trial.
+        if self.criterion.is_rate and main.found.interval == stats.ANYTHING and main.compared > 1:
+            # With no spread there is no t interval, so each episode is one trial.
             count = main.compared // runs_of(first)
             ends = np.array(stats.tango_interval(0, count * bool(gap), count))
             found["metric_ci"] = sorted((ends * gap / 100 if gap else ends).tolist())

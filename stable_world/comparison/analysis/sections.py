@@ -26,6 +26,7 @@ from stable_world.comparison.analysis.findings import (
 from stable_world.comparison.analysis.published import StandIns, is_published
 from stable_world.comparison.analysis.robustness import Sweep, sweeps_of
 from stable_world.comparison.analysis.verdicts import add_outlook, decide, judge, match_of, pair_of
+from stable_world.errors import UsageError
 from stable_world.evaluate.results import ALWAYS, ONE_ENV, Cell, Results, Scores, key_of
 from stable_world.metrics import Metric
 
@@ -46,9 +47,9 @@ class Section:
     @cached_property
     def policies(self) -> dict[str, PolicySummary]:
         keys = {key for each in self.results.values() for key in each.values} | {*ALWAYS}
-        seen = {key: self.results.column(key) for key in keys}
-        sides = self.results.by("policy").items()
-        return {name: _summary(side, self.judged_by, seen, self.level) for name, side in sides}
+        sides = self.results.by("policy")
+        seen = {key: [side.column(key) for side in sides.values()] for key in keys}
+        return {n: _summary(side, self.judged_by, seen, self.level) for n, side in sides.items()}
 
     @cached_property
     def criterion(self) -> Criterion:
@@ -137,6 +138,9 @@ class Analysis:
         if self.variants or self.conditions:
             check_direction(metric)
         self.criterion = Criterion.choose(metric, self.results)
+        if self.criterion.key == "return" and (self.variants or self.conditions):
+            for scenario in results.by("scenario").values():
+                _refuse_cut_returns(scenario)
         common = _common_scale(self.results, self.criterion, same_scale)
         #: False if the scenarios' scales may differ. Then only scenarios have verdicts.
         self.has_overall = common is not None
@@ -187,8 +191,7 @@ class Analysis:
     @cached_property
     def ranks(self) -> dict[str, int]:
         """From 1. Equal scores share a rank."""
-        gains = np.array([list(row.gains.values()) for row in self.leading_rows])
-        wins = np.sign(gains[:, :, None] - gains[:, None]).sum((0, 2))
+        wins = net_wins(np.array([list(row.gains.values()) for row in self.leading_rows]))
         return {n: 1 + int((wins > own).sum()) for n, own in zip(self.names, wins, strict=True)}
 
     @cached_property
@@ -261,6 +264,31 @@ class Analysis:
         }
 
 
+def net_wins(gains: np.ndarray, are_rivals: np.ndarray | bool = True) -> np.ndarray:
+    """Orders policies as their mean rank does. ``gains`` is of ``(scenarios, policies)``."""
+    own, others = gains[:, :, None], gains[:, None]
+    return (np.sign(own - others) * ~np.isclose(own, others, 1e-13, 0) * are_rivals).sum((0, 2))
+
+
+def _refuse_cut_returns(scenario: Results) -> None:
+    """Where episodes that outlast a success collect more than it did, failing pays."""
+    cut = scenario.where(lambda cell: (own := scenario[cell].result) and own.ends_at_success)
+    if not cut:
+        return
+    is_won = cut.column("success") > 0
+    ends, won = cut.column("length")[is_won], cut.column("return")[is_won].clip(0)
+    for name, side in cut.by("policy").items():
+        order = np.argsort(-(lengths := side.column("length")))  # The longest first, NaN last.
+        longer = np.searchsorted(-lengths[order], -ends)
+        collected = np.r_[0, side.column("return")[order].clip(0).cumsum()][longer]
+        if collected.sum() > (1 + 1e-6) * (longer @ won):
+            raise UsageError(
+                f"Episodes ended at their first success, and those of {name!r} that went on for "
+                "longer collected more, so the return would favour failing. Judge by success, or "
+                "run them with stop_on_success=False (for tasks, success_at='last')."
+            )
+
+
 def _prepared(results: Results, metric: Metric | None, failed_as: float | None) -> Results:
     """In order of policy, scenario and run, with the failures' values and the shared starts."""
     policies, cells = list(results.by("policy")), dict[Cell, Scores]()
@@ -322,15 +350,16 @@ def _sections(
 
 
 def _summary(
-    side: Results, criterion: Criterion, seen: Mapping[str, np.ndarray], level: Level
+    side: Results, criterion: Criterion, seen: Mapping[str, list[np.ndarray]], level: Level
 ) -> PolicySummary:
-    """``seen`` has each metric's values for all the policies."""
+    """``seen`` has each metric's values for each of the policies."""
 
     def estimate(key: str, aggregate: aggregates.Aggregate | None = None) -> Mean:
         mean, interval = mean_of(side, key, aggregate)
         if side.top(key) == 1 and not side.column(key).any() and math.isfinite(interval[1]):
             # The interval is of a share of episodes. Those could score as much as any did.
-            interval = 0, interval[1] * (np.nanmax(seen[key]) or key != "return")
+            most = np.nanmax(np.concatenate(seen[key])) or (math.inf if key == "return" else 1)
+            interval = 0, interval[1] * most
         return {"mean": mean, "ci": Bounds.of(seen[key], key).clip(interval)}
 
     means = {key: estimate(key) for key in dict.fromkeys([*ALWAYS, *side.first.values])}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -61,13 +60,11 @@ def difference_of(reference: Results, variant: Results, criterion: Criterion) ->
     main = verdict_contrast(reference, variant, key)
     found, cells = main.found, [*reference.values(), *variant.values()]
     won, lost = (found.only_variant, found.only_reference)[:: criterion.sign]
-    if math.isfinite(found.interval[1]):  # Otherwise these episodes tell nothing.
-        bounds = Bounds.of(np.r_[reference.column(key), variant.column(key)], key)
-        low, high = bounds.of_difference.clip(found.interval)
-        found = replace(found, interval=(low, high))
+    bounds = Bounds.of([reference.column(key), variant.column(key)], key).of_difference
     return {
         "metric": criterion.metric.name,
         **unjudged(found),
+        "metric_ci": bounds.clip(found.interval),
         "test": main.test,
         "paired": main.is_paired,
         "compared": main.compared,
@@ -127,7 +124,7 @@ def add_outlook(
     needed = 0
     if criterion.is_rate and is_plain and math.isfinite(target):
         needed = stats.pairs_needed(target, 100 * (pair["won"] + pair["lost"]) / count, alpha)
-    elif 0 < plausible < math.inf:
+    elif plausible < math.inf:
         margin = (high - low) / 2
         if runs > 1:  # More runs also bring a smaller t.
             margin *= stats.Z / stats.t_test(0, 1, 2 * runs - 2)[0][1]

@@ -184,8 +184,6 @@ def needed(pair: Pair, analysis: Analysis) -> str:
     """How much more would probably settle an undecided verdict."""
     if pair["unknown"] or "difference_to_show" not in pair:
         return ""
-    if not 0 < pair["largest_plausible"] < math.inf:
-        return ""
     if "runs_needed" in pair:
         return f"{pair['runs_needed']:,} training runs"
     return counted(pair["episodes_needed"], analysis.unit)
@@ -273,16 +271,14 @@ def _undecided(pair: Pair, analysis: Analysis) -> tuple[str, str]:
     if pair["unknown"]:
         text = f"The {_unknown(pair, analysis)} could have gone either way."
         return finding, text if math.isinf(high) else f"{text} {plausible}"
-    if math.isinf(pair["largest_plausible"]):
-        if analysis.unit == RUN_SCORES:
-            return finding, "One score cannot tell: give several training runs of each method."
-        return finding, f"One start cannot tell: run {unit} that start differently."
-    if pair["all_alike"]:
-        text = f"Whether others would too is undecided. {plausible * bool(high - low)}"
+    if pair["all_alike"] and pair["compared"] > 1:
+        text = f"Whether others would too is undecided. {plausible * math.isfinite(high)}"
         alike = f"went alike for {variant} and {reference}"
         return f"Every one of the {pair['compared']} {unit} {alike}.", text.strip()
-    if not pair["largest_plausible"]:
-        return finding, f"They scored alike in each of the {pair['compared']} {unit}."
+    if math.isinf(high):
+        if analysis.unit == RUN_SCORES:
+            return finding, "One score cannot tell: give several training runs of each method."
+        return finding, f"The difference never varied: run more {unit}, which start differently."
     gap, run = pair["metric_difference"], f"a run of about {needed(pair, analysis)}"
     if "runs_needed" in pair:
         run = f"about {needed(pair, analysis)} of each"
