@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stable_world.core.episode import PRESENT, is_view
+from stable_world.core.episode import OUTPUT, PRESENT, is_view
 from stable_world.data.codecs import check_named, stored_as
 from stable_world.data.copies.selection import Selection
 from stable_world.data.lineage import (
@@ -105,7 +105,7 @@ def _aligned(
     lacking = [each for each in selections if name not in each.columns]
     first = having[0].columns[name]
     mend = f"Leave it out with skip_keys=[{name!r}]."
-    if lacking and not are_shards and not _is_split(name):
+    if lacking and not are_shards and not (_is_split(name) or name.startswith(OUTPUT)):
         raise DatasetError(
             f"The column {name!r} is in {having[0].path} but not in {lacking[0].path}. {mend}"
         )

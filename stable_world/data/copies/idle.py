@@ -1,6 +1,6 @@
 """Finds the rows before anything moves in an episode, and those after everything has stopped.
 
-Each number of the actions and the state is judged by itself, against its own range, so units do not
+Each number of the actions and the state is judged against its own range, so that units do not
 matter. A held pose and a zero velocity are both at rest, and a held velocity moves the state.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stable_world.core.episode import is_action, is_view
+from stable_world.core.episode import OUTPUT, is_action, is_view
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import FINAL
 from stable_world.data.steps import is_outcome, is_reward, observed_columns, terminates
@@ -26,7 +26,7 @@ _EDGE = 6
 _SETTLING = 12
 _STATES = ("observation", "proprio", "state", "qpos")
 #: The names of numbers that rest only at zero. Mobile ALOHA's base is driven by ``action.base``.
-_VELOCITY = re.compile(r"(?<![ea])vel|speed|twist|^action\.base$", re.IGNORECASE)
+_VELOCITY = re.compile(r"(?<![ea])vel|speed|^action\.base$", re.IGNORECASE)
 _END_MARKS = ("truncated", "done")
 _THUMBNAIL = 8
 
@@ -39,6 +39,7 @@ class _Limits(NamedTuple):
     band: np.ndarray
     is_action: np.ndarray
     is_velocity: np.ndarray
+    column: np.ndarray
 
 
 def busy_rows(reader: DatasetReader, episodes: np.ndarray) -> list[slice | None]:
@@ -70,7 +71,7 @@ def _telling_keys(reader: DatasetReader) -> list[str]:
     small = [key for key in observed if not kinds[key].is_frame]
     named = [key for key in small if key.partition(".")[0] in _STATES]
     floats = [key for key in small if kinds[key].dtype.kind == "f"]
-    floats = [key for key in floats if not key.startswith(("variation.", "policy.", "goal"))]
+    floats = [key for key in floats if not key.startswith(("variation.", OUTPUT, "goal"))]
     floats = [key for key in floats if not named or _VELOCITY.search(key)]
     state = list(dict.fromkeys(named + floats)) or list(filter(is_view, observed))
     if not actions or not state:
@@ -108,6 +109,7 @@ def _limits(reader: DatasetReader, keys: list[str], episodes: np.ndarray) -> _Li
         own = parts.get(key) or [""] * values.size
         names += [(key, name) for name in own]
     acts = np.array([is_action(key) for key, _ in names])
+    column = np.array([keys.index(key) for key, _ in names])
     is_velocity = np.array([any(map(_VELOCITY.search, each)) for each in names])
 
     lows, highs, noises = [], [], []
@@ -121,7 +123,7 @@ def _limits(reader: DatasetReader, keys: list[str], episodes: np.ndarray) -> _Li
             least_step = np.fmin(least_step, np.fmin.reduce(steps))
             most_step = np.fmax(most_step, np.fmax.reduce(steps))
     if not lows:
-        return _Limits(least_step, np.full(len(names), np.inf), acts, is_velocity)
+        return _Limits(least_step, np.full(len(names), np.inf), acts, is_velocity, column)
     span = -_lowest(-np.array(highs), 0.05) - _lowest(np.array(lows), 0.05)
     band = np.fmax(_MOVED * span, 3 * _lowest(np.array(noises), 0.1))
     is_fixed = ~(np.fmax(most_step, -least_step) > 0)
@@ -129,7 +131,8 @@ def _limits(reader: DatasetReader, keys: list[str], episodes: np.ndarray) -> _Li
     is_clock = np.isclose(least_step, most_step, rtol=0.01, atol=0)
     is_clock &= not np.nan_to_num(np.array(lows)[:, acts & is_fixed]).any()
     is_noise = band > span / 3
-    return _Limits(span, np.where(is_fixed | is_clock | is_noise, np.inf, band), acts, is_velocity)
+    band[is_fixed | is_clock | is_noise] = np.inf
+    return _Limits(span, band, acts, is_velocity, column)
 
 
 def _spread(values: np.ndarray) -> np.ndarray:
@@ -144,9 +147,8 @@ def _lowest(values: np.ndarray, share: float) -> np.ndarray:
 
 def _moves(values: np.ndarray, limits: _Limits) -> list[int]:
     """The rows that an episode's first and last moves led to, if it has any."""
-    reach, path = _spread(values), np.nansum(np.abs(np.diff(values, axis=0)), axis=0)
-    # As the arm does that an operator does not use: to and fro, and never far.
-    trembles = (reach < limits.span / 4) & (path > 5 * reach) & ~limits.is_velocity
+    reach = _spread(values)
+    trembles = _trembles(values, reach, limits) & np.isfinite(limits.band) & ~limits.is_velocity
     limits = limits._replace(band=np.where(trembles, np.inf, limits.band))
     from_end = _first_move(values[::-1], limits)
     # Then the other arm trembles too. An end gets no such allowance: it may hold fine work.
@@ -161,6 +163,22 @@ def _moves(values: np.ndarray, limits: _Limits) -> list[int]:
         later = _first_move(values[_SETTLING:], limits) or 0
         first = _SETTLING + later if later > _SETTLING else first
     return [first, min(len(values) - from_end, len(values) - 1)]
+
+
+def _trembles(values: np.ndarray, reach: np.ndarray, limits: _Limits) -> np.ndarray:
+    """Which numbers go to and fro and never far, as the arm does that an operator does not use."""
+    turns = np.nansum(np.abs(np.diff(values, axis=0)), axis=0) > 4 * reach
+    # A few episodes may never show its range. It is then told by never resting, beside others in
+    # its column that go much further. One that is only in a smaller unit rests.
+    eighths = np.array([_spread(each) for each in np.array_split(values, min(8, len(values)))])
+    is_restless = turns & (_lowest(eighths, 0.5) > reach / 5)
+    columns = np.split(np.arange(len(reach)), np.flatnonzero(np.diff(limits.column)) + 1)
+    trembles = turns & (reach < limits.span / 4)
+    for own in columns:
+        # A state with as many numbers as the action follows it.
+        is_led = is_restless[columns[0]] if len(own) == len(columns[0]) else False
+        trembles[own] |= (is_restless[own] | is_led) & (reach[own] < np.fmax.reduce(reach[own]) / 5)
+    return trembles
 
 
 def _first_move(values: np.ndarray, limits: _Limits) -> int | None:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from stable_world.core.episode import is_action, padded_action
+from stable_world.core.episode import OUTPUT, is_action, padded_action
 from stable_world.data.copies.idle import busy_rows
 from stable_world.data.outcomes import Columns, successes
 from stable_world.data.reader import DatasetReader, episode_ranges
@@ -109,7 +109,7 @@ class Trimming:
         elif name in ("step_idx", "timestamp") and starts.any():
             first, second, new = (reader.take(name, firsts + n) for n in (0, starts > 0, starts))
             # A clock's own times stay true. Those since the episode began start again.
-            values -= (new - first) * (name == "step_idx" or first < second - first)
+            values -= np.where(name == "step_idx" or first < second - first, new - first, 0)
 
     def _keep(self, episode: int, kept: object) -> slice:
         length = int(self._lengths[episode])
@@ -144,4 +144,4 @@ def _is_final_action(reader: DatasetReader, name: str) -> bool:
 
 def _is_taken_from_row(reader: DatasetReader, name: str) -> bool:
     """Whether a column holds the action, or what the policy gave with it."""
-    return is_action(name) or _is_final_action(reader, name) or name.startswith("policy.")
+    return is_action(name) or _is_final_action(reader, name) or name.startswith(OUTPUT)

@@ -133,3 +133,11 @@ def test_a_copy_keeps_a_last_row_that_repeats_and_is_marked_absent(frames):
     assert copy.take("pixels", 3).min() > 80
     for name in source.kinds:
         np.testing.assert_array_equal(copy.take(name, range(4)), source.take(name, range(4)))
+
+
+def test_a_policys_outputs_may_be_lacking_in_a_merge():
+    with sw.World("CartPole-v1", 1, None) as world:
+        world.set_policy(lambda infos: ([0], {"logp": [-1.0]}))
+        told = world.record_dataset("told", 1, seed=5)
+    stored = columns(sw.data.merge([record("plain", 1, "CartPole-v1"), told], "both"))
+    assert set(stored["ep_idx"][stored["policy.logp.present"]]) == {1}

@@ -47,8 +47,14 @@ def deltas(rng):
 
 
 def small_gripper(rng):
-    arm = 1000 + rng.normal(size=100)
-    return {"proprio": np.r_[1000, arm], "action": np.c_[arm, 0.04 * BUSY]}
+    pose = np.c_[np.full(101, 1000), np.r_[0, 0.04 * BUSY]] + rng.normal(size=(101, 2)) * [1, 2e-4]
+    return {"proprio": pose, "action": pose[1:]}
+
+
+def unused_arm(rng):
+    steps = np.arange(101)
+    pose = np.c_[RAMP, 0.02 * np.sin(steps / 3 + rng.random(1)) * np.cos(steps / 11)]
+    return {"proprio": pose, "action": pose[1:]}
 
 
 def discrete(_):
@@ -71,7 +77,17 @@ def only_a_camera(_):
 
 @pytest.mark.parametrize(
     "make",
-    [held_pose, gentle, deltas, small_gripper, discrete, clocked, catching_up, only_a_camera],
+    [
+        held_pose,
+        gentle,
+        deltas,
+        small_gripper,
+        unused_arm,
+        discrete,
+        clocked,
+        catching_up,
+        only_a_camera,
+    ],
 )
 def test_idle_keeps_the_move_and_little_else(make):
     for start, stop in idle_cuts(*(make(np.random.default_rng(seed)) for seed in range(3))):
