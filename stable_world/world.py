@@ -334,6 +334,8 @@ class World:
         cache_dir: PathLike | None = None,
         options: EpisodeOptions = None,
         *,
+        steps: int | None = None,
+        round: int | None = None,
         mode: str = "resume",
         skip_keys: Sequence[str] = (),
         on_error: str = "raise",
@@ -353,6 +355,10 @@ class World:
                 ``~/.stable_worldmodel``.
             options: The dict for the env's ``reset(options=)``, or a function from an episode's
                 seed to its dict.
+            steps: In place of ``episodes``: end with the first whole episode that reaches so many.
+            round: The number of a round of online learning, which is added to the file once.
+                ``episodes`` or ``steps`` are then the round's, and its seeds are derived from
+                ``seed``. This process reads the file as it stood after that round.
             mode: ``"resume"`` brings the file up to ``episodes``, ``"append"`` adds that many, and
                 ``"overwrite"`` starts again.
             skip_keys: Info keys that are not stored.
@@ -363,7 +369,8 @@ class World:
             keep: ``"success"``, or a function that gets a mapping of a finished episode's columns
                 and returns True to save it. ``episodes`` then counts the kept ones.
             same_policy: Your word that the file's episodes are of this policy and env, where that
-                is not known. Other settings and other torch weights are still refused.
+                is not known. Other settings are still refused, and so are other torch weights
+                except in a round.
 
         Returns:
             The file's path.
@@ -390,7 +397,8 @@ class World:
             dataset_path(dataset_name, cache_dir),
             self.scenario.but(options=options).options,
         )
-        asked = path, episodes, seed, options, mode, skip_keys, on_error, frames, keep, same_policy
+        amount = episodes, steps, round
+        asked = path, *amount, seed, options, mode, skip_keys, on_error, frames, keep, same_policy
         return record_dataset(self.engine, self._policy_for_job(), *asked)
 
     def evaluate(

@@ -42,7 +42,9 @@ def register(commands: Commands) -> None:
 
     add = (parser := _with_one_policy(commands.add("record", record), image="64")).add_argument
     add("dataset", help="a name in the dataset folder, or a path such as ./run.h5")
-    add("--episodes", type=int, default=10, help="how many to record")
+    add("--episodes", type=int, help="how many to record; by default 10")
+    add("--steps", type=int, help="in place of --episodes: whole episodes up to so many steps")
+    add("--round", type=int, help="add them as this round of online learning, once")
     add("--seed", type=int, default=0, help=_SEED_HELP)
     modes = ["resume", "append", "overwrite"]
     add("--mode", default="resume", choices=modes, help="what to do if the dataset exists")
@@ -72,7 +74,7 @@ def register(commands: Commands) -> None:
     add("folder", help="receives one video for each of --num-envs")
     add("--seed", type=int, default=0, help=_SEED_HELP)
     add("--format", default="mp4", choices=["mp4", "gif"], help="the kind of file")
-    add("--fps", type=float, default=30, help="frames a second")
+    add("--fps", type=float, help="frames a second; by default 30 over --action-repeat")
     add("--views", nargs="+", metavar="VIEW", help="the keys of frames to show; by default pixels")
 
     add = (parser := commands.add("compare", compare)).add_argument
@@ -212,6 +214,7 @@ def envs(arguments: Namespace) -> Answer:
 def record(arguments: Namespace) -> Answer:
     """Record episodes. After a kill, the same command carries on."""
     shared = inputs.picked(arguments, "mode", "skip_keys", "frames", "on_error", "same_policy")
+    shared |= inputs.picked(arguments, "steps", "round")
     is_function = ":" in (arguments.keep or "")
     shared["keep"] = inputs.function_of(arguments.keep) if is_function else arguments.keep
     asked = arguments.dataset, arguments.episodes, arguments.seed

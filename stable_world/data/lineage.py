@@ -93,6 +93,21 @@ def joined_runs(
     return runs
 
 
+def rounds_of(runs: Iterable[Run], path: object) -> dict[int, int]:
+    """The place among the runs at which each round begins. The rounds rise."""
+    places: dict[int, int] = {}
+    for place, run in enumerate(runs):
+        if "round" in run:
+            if run["round"] < (last := next(reversed(places), 0)):
+                raise DatasetError(
+                    f"{path} has round {run['round']} after round {last}, as a merge of two "
+                    "recordings does, so it can only be used whole. Leave out round=, or open the "
+                    "files that it was merged from as a list."
+                )
+            places.setdefault(run["round"], place)
+    return places
+
+
 def how_made(run: Record) -> dict[str, object]:
     return {key: value for key, value in run.items() if key not in _PLACEMENT and key != "cuts"}
 

@@ -15,16 +15,19 @@ from stable_world.data.hdf5.file_store import FileStore
 from stable_world.data.hdf5.live_source import LiveSource
 from stable_world.data.paths import SUFFIXES, Location, Place, data_folder, find_dataset
 from stable_world.data.shards.store import ShardStore
-from stable_world.data.store import Store
-from stable_world.errors import DatasetError, NotFoundError, UsageError
+from stable_world.data.store import Round, Store
+from stable_world.errors import DatasetError, NotFoundError, UsageError, whole_number
+from stable_world.provenance.positions import BEFORE_ROUNDS
 
 _SPARE_DESCRIPTORS = 512
 _File = TypeVar("_File", Path, Place)
 
 
-def open_store(source: Location, cache_dir: PathLike | None = None) -> Store:
+def open_store(source: Location, cache_dir: PathLike | None = None, round: Round = None) -> Store:
+    if round is not None and round != "latest":
+        round = whole_number("round", round, BEFORE_ROUNDS)
     try:
-        return _open_files(*find_files(source, cache_dir))
+        store = _open_files(*find_files(source, cache_dir), round)
     except (DatasetError, NotFoundError, UsageError):
         text = str(source).strip()
         if isinstance(source, str | os.PathLike) and text and "://" not in text:
@@ -32,19 +35,25 @@ def open_store(source: Location, cache_dir: PathLike | None = None) -> Store:
 
             point_to_import(source, data_folder(cache_dir))
         raise
+    if isinstance(round, int) and round > store.last_round:
+        has = f"ends with round {store.last_round}" if store.last_round >= 0 else "has no rounds"
+        raise UsageError(
+            f"There is no round {round} in {store.path}, which {has}. Leave out round=."
+        )
+    return store
 
 
-def _open_files(place: Path | Place, files: list[Path | Place]) -> Store:
+def _open_files(place: Path | Place, files: list[Path | Place], round: Round) -> Store:
     if files == [place]:
-        return _open_file(place)
+        return _open_file(place, round)
     counts = Counter(getattr(file, "url", file) for file in files)
     if twice := [Place(file) for file, count in counts.items() if count > 1]:
         raise UsageError(f"{twice[0]} is given more than once. Give each file once.")
     if all(isinstance(file, Path) for file in files):
         _allow_open_files(len(files))
-        return ShardStore(place, list(map(_open_file, files)))
+        return ShardStore(place, [_open_file(file, round) for file in files])
     with ThreadPoolExecutor(16) as threads:
-        return ShardStore(place, list(threads.map(_open_file, files)))
+        return ShardStore(place, list(threads.map(_open_file, files, [round] * len(files))))
 
 
 def find_files(
@@ -76,12 +85,12 @@ def find_files(
     return members[0] if len(members) == 1 else (place, [f for _, some in members for f in some])
 
 
-def _open_file(file: Path | Place) -> FileStore:
+def _open_file(file: Path | Place, round: Round) -> FileStore:
     if isinstance(file, Path):
-        return FileStore(LiveSource(file))
+        return FileStore(LiveSource(file), round)
     from stable_world.data.remote.source import RemoteSource
 
-    return FileStore(RemoteSource(file))
+    return FileStore(RemoteSource(file), round)
 
 
 def _local_shards(text: str, cache_dir: PathLike | None) -> tuple[Place, list[Path]] | None:

@@ -17,7 +17,7 @@ from stable_world.core.files import PathLike
 from stable_world.data import schema
 from stable_world.data.opening import open_store
 from stable_world.data.paths import Location
-from stable_world.data.store import MEND, Column, DamagedRowsError, MemoryColumn, Store, T
+from stable_world.data.store import MEND, Column, DamagedRowsError, MemoryColumn, Round, Store, T
 from stable_world.errors import DatasetError, UsageError, unknown_name
 from stable_world.provenance.records import Run
 from stable_world.quirks import worldmodel
@@ -36,9 +36,13 @@ class DatasetReader:
     Args:
         name: A dataset's name or path, or any other source that ``load_dataset`` takes.
         cache_dir: The folder of datasets that are given by name.
+        round: Read it as it stood after this round of ``record_dataset``, or with -1 before any.
+            By default that is the round that this process last asked of the file, if it has asked
+            for one. ``"latest"`` reads all that the file has.
 
     Attributes:
         path: The file, or what stands for several.
+        round: The argument, as it was given.
         lengths: Each episode's number of rows.
         offsets: Each episode's first row.
         rows: The number of rows in all.
@@ -52,8 +56,11 @@ class DatasetReader:
         DatasetError: The file is no dataset, or is damaged.
     """
 
-    def __init__(self, name: Location | Store, cache_dir: PathLike | None = None) -> None:
-        store = self.store = name if isinstance(name, Store) else open_store(name, cache_dir)
+    def __init__(
+        self, name: Location | Store, cache_dir: PathLike | None = None, *, round: Round = None
+    ) -> None:
+        store = self.store = name if isinstance(name, Store) else open_store(name, cache_dir, round)
+        self.round = round
         self.path, self.metadata, self.kinds = store.path, store.metadata, store.kinds
         self.lengths, self.offsets = store.lengths, store.offsets
         self.arrays, self.others = store.arrays, store.others
@@ -82,7 +89,21 @@ class DatasetReader:
 
         :meta private:
         """
-        return DatasetReader(self.path)
+        return DatasetReader(self.path, round=self.round)
+
+    def refreshed(self) -> "DatasetReader":
+        """As ``reopened``, but this very reader, at once, if its files and its round are the same.
+
+        :meta private:
+        """
+        return self.reopened() if self.store.is_outdated() else self
+
+    def continues(self, earlier: "DatasetReader") -> bool:
+        """Whether its first episodes are those of a reader that was opened before it.
+
+        :meta private:
+        """
+        return earlier.store.is_beginning_of(self.store)
 
     def column(self, name: str) -> Column:
         """:meta private:"""
@@ -413,14 +434,16 @@ DatasetLike = Location | DatasetReader | Episodes
 
 
 def open_dataset(
-    dataset: Any, cache_dir: PathLike | None = None
+    dataset: Any, cache_dir: PathLike | None = None, round: Round = None
 ) -> tuple[DatasetReader, np.ndarray]:
     """The reader behind a name, a path or a dataset object, and the episodes that it covers."""
+    if round is not None and isinstance(getattr(dataset, "reader", dataset), DatasetReader):
+        raise UsageError("round= goes with a dataset's name. Give it where the dataset is opened.")
     if isinstance(getattr(dataset, "reader", None), DatasetReader):
         return dataset.reader, dataset.episodes
     if not isinstance(dataset, DatasetReader):
         place = worldmodel.dataset_file(dataset) or dataset
         if not isinstance(place, str | list | tuple) and not hasattr(place, "__fspath__"):
             raise UsageError(f"Expected an HDF5Dataset, a name or a path, not {dataset!r}.")
-        dataset = DatasetReader(place, cache_dir)
+        dataset = DatasetReader(place, cache_dir, round=round)
     return dataset, np.arange(len(dataset.lengths))

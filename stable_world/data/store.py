@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from stable_world.data.paths import Place
 from stable_world.data.schema import Array, ColumnType
 
 T = TypeVar("T")
+#: After which round a dataset is read. None follows the rounds that this process has asked for.
+Round = int | Literal["latest"] | None
 MEND = (
     "Copy the file again, or rescue its other episodes with "
     "sw.data.repack(..., skip_damaged=True), which is repack --skip-damaged."
@@ -111,6 +113,8 @@ class Store(ABC):
     attributes: list[str]
     #: Which of ``ep_len`` and ``ep_offset`` are damaged. Each can be worked out from the other.
     damaged_index: list[str]
+    #: The highest round in its files, whether it is read or not. Below 0 if they have none.
+    last_round: int
 
     @functools.cached_property
     def is_remote(self) -> bool:
@@ -118,6 +122,14 @@ class Store(ABC):
 
     def file_of(self, episode: int) -> Path | Place:
         return self.path
+
+    @abstractmethod
+    def is_outdated(self) -> bool:
+        """Whether opening its files again may give other episodes. It is quick."""
+
+    @abstractmethod
+    def is_beginning_of(self, later: "Store") -> bool:
+        """Whether a store that was opened later has these very episodes first."""
 
     @abstractmethod
     def open_columns(self, names: Sequence[str]) -> dict[str, Column]: ...

@@ -28,6 +28,17 @@ class PolicyRecord(TypedDict, total=False):
     weights: str
 
 
+class LearnerRecord(TypedDict):
+    """The identity of a policy that is being trained, in parts that are ever harder to repeat."""
+
+    #: A digest of the user's code that it reaches.
+    code: str
+    #: A digest of all but its arrays of floats. None is unknown.
+    form: str | None
+    #: A few sums over those arrays, which are near each other if the arrays are.
+    sketch: list[float]
+
+
 class RuleRecord(TypedDict, total=False):
     rule: str | None
     at: str
@@ -124,6 +135,14 @@ class Run(Provenance, total=False):
     first_episode: int
     mode: str
     first_wave: int
+    #: How many steps were asked for. ``episodes`` is then the least number that they can take.
+    steps: int
+    #: A round's number, and the seed of the call, from which its own ``seed`` is derived.
+    round: int
+    base_seed: int
+    learner: LearnerRecord
+    #: Set where acting changes a round's policy, which must then act again to come to that state.
+    changes_policy: bool
     spaces: dict[str, Json]
     skip_keys: list[str]
     refused_key: str

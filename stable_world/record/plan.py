@@ -20,7 +20,7 @@ from stable_world.provenance.policies import as_released
 from stable_world.provenance.records import Run
 from stable_world.provenance.settings import differences, only
 
-_RUN_SETTINGS = (*EPISODE_SETTINGS, "view", "skip_keys", "keep", "seed")
+_RUN_SETTINGS = (*EPISODE_SETTINGS, "view", "skip_keys", "keep", "seed", "round")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ class Request:
     #: The objects that the identity in ``settings`` is of.
     parts: dict[str, object]
     mode: str
+    #: How many to have, unless ``steps`` says that.
     episodes: int
+    steps: int | None
     seed: Seeds | None
     #: The step limit, if it is the env's own and not the user's.
     own_limit: int | None
@@ -51,8 +53,11 @@ class Request:
     def plan(self, stored: DatasetReader | None, verbose: int) -> Plan:
         runs: list[Run] = [run.copy() for run in stored.metadata["runs"]] if stored else []
         count = len(stored.lengths) if stored else 0
-        run: Run = {"first_episode": count, "episodes": self.episodes, "mode": self.mode}
+        total = 1 if self.steps else self.episodes
+        run: Run = {"first_episode": count, "episodes": total, "mode": self.mode}
         run |= {"seed": self.seed, **self.settings}
+        if self.steps:
+            run["steps"] = self.steps
         # A run that saved nothing binds no later call, but its drawn seed is taken up again.
         if (
             runs
@@ -71,23 +76,30 @@ class Request:
         if run["seed"] is None:
             run["seed"] = drawn_seed(verbose)
         if stored:
-            self.check_no_repeat(stored, run, tried(run, 0), tried(run, self.episodes))
-        return Plan(run, 0, self.episodes, [*runs, run])
+            self.check_no_repeat(stored, run, tried(run, 0), tried(run, total))
+        return Plan(run, 0, total, [*runs, run])
+
+    def episodes_for(self, lengths: np.ndarray) -> int:
+        """How many are asked for, if these are the first. While steps are missing, one more."""
+        if self.steps:
+            return int(np.cumsum(lengths - 1, dtype=np.int64).searchsorted(self.steps)) + 1
+        return self.episodes
 
     def _taken_up(self, stored: DatasetReader, runs: list[Run]) -> Plan | None:
         """The plan for a stored run, or None if the call begins a new one."""
         known, count = [self._with_limit(stored, run) for run in runs], len(stored.lengths)
         runs[-1] = last = known[-1]
         done, is_resume = count - last["first_episode"], self.mode == "resume"
-        if is_resume and self.episodes <= count:
+        wanted = self.episodes_for(stored.lengths[0 if is_resume else last["first_episode"] :])
+        if is_resume and wanted <= count:
             ends = [*(run["first_episode"] for run in runs[1:]), count]
             for run, end in zip(known, ends, strict=True):
                 if not self._differences(run):
                     return Plan(run, end - run["first_episode"], end - run["first_episode"], runs)
-        is_unfinished = last.get("mode") == "append" and done < last["episodes"] == self.episodes
-        if is_resume or is_unfinished:
+        is_unfinished = last.get("mode") == "append" and done < last["episodes"] == wanted
+        if is_resume or (is_unfinished and last.get("steps") == self.steps):
             if not (differing := self._differences(last)):
-                total = self.episodes - last["first_episode"] * is_resume
+                total = wanted - last["first_episode"] * is_resume
                 return self._continued(stored, runs, done, total)
             limit, *others = last.get("max_episode_steps"), *differing[1:]
             if limit and not others and differing[0].startswith("max_episode_steps "):
@@ -102,13 +114,16 @@ class Request:
                     "Repeat its settings, add to it with mode='append', start again with "
                     "mode='overwrite', or use another name."
                 )
+        self._check_same_file(stored, runs)
+        return None
+
+    def _check_same_file(self, stored: DatasetReader, runs: list[Run]) -> None:
         with_env = [run for run in runs if "env" in run]  # Another library's episodes do not say.
         if with_env and (differing := file_differences(with_env[-1], self.settings)):
             raise DatasetError(
                 f"{stored.path} holds episodes of another env or other frames: "
                 f"{'; '.join(differing)}. Record to another name."
             )
-        return None
 
     def _continued(self, stored: DatasetReader, runs: list[Run], done: int, total: int) -> Plan:
         run = runs[-1]
@@ -119,6 +134,10 @@ class Request:
         self.check_no_repeat(stored, run, tried(run, done), tried(run, total))
         run.update({"episodes": total, "skip_keys": self.settings["skip_keys"]})
         run.pop("refused_key", None)
+        run.pop("steps", None)
+        if self.steps:
+            earlier = stored.lengths[: run["first_episode"] * (self.mode == "resume")]
+            run["steps"] = self.steps - int((earlier - 1).sum())
         return Plan(run, done, total, runs)
 
     def _with_limit(self, stored: DatasetReader, run: Run) -> Run:

@@ -23,13 +23,14 @@ from stable_world.data.copies.selection import chosen_episodes
 from stable_world.data.hdf5.metadata import Metadata
 from stable_world.data.outcomes import episodes_where
 from stable_world.data.paths import Location
-from stable_world.data.reader import CACHE_BUDGET, DatasetReader
+from stable_world.data.reader import CACHE_BUDGET, DatasetReader, open_dataset
 from stable_world.data.schema import TEXT
 from stable_world.data.splitting import split_episodes
 from stable_world.data.steps import (
     is_command,
     is_outcome,
 )
+from stable_world.data.store import Round
 from stable_world.errors import UsageError, name_list, whole_number
 from stable_world.notices import give, notice, warn
 
@@ -66,6 +67,7 @@ class HDF5Dataset(Clips):
         next_keys: Columns that a clip also holds one step later, as ``next.<key>``, so that an
             episode's last clip has its final reward or success. Where a source lacks what was
             seen after a termination, the row before stands in, and ``next.<key>.present`` says so.
+        round: The round after which the dataset is read, as in ``DatasetReader``.
 
     Attributes:
         episodes: The file's number of each episode. A split or a selection has only some.
@@ -105,6 +107,7 @@ class HDF5Dataset(Clips):
         *,
         skip_padded: bool | None = None,
         next_keys: Sequence[str] = (),
+        round: Round = None,
     ) -> None:
         self.frameskip = whole_number("frameskip", frameskip)
         self.num_steps = whole_number("num_steps", num_steps)
@@ -124,10 +127,9 @@ class HDF5Dataset(Clips):
         self._cached_keys = name_list("keys_to_cache", keys_to_cache)
         #: How its episodes were chosen. None once that was by number.
         self._rules: list[_Rule] | None = []
-        chosen = None
+        reader, chosen = open_dataset(name, cache_dir, round)
         if isinstance(name, HDF5Dataset):
-            chosen, self._rules, name = name.episodes, None, name.reader
-        reader = name if isinstance(name, DatasetReader) else DatasetReader(name, cache_dir)
+            self._rules = None
         self.h5_path = reader.path
         for key, array in reader.arrays.items():
             if not keys_to_load and key in reader.others and array.rows > len(reader.lengths):

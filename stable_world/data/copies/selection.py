@@ -29,7 +29,7 @@ class Selection:
         self, source: DatasetLike, cache_dir: PathLike | None, episodes: Iterable[int] | None = None
     ) -> None:
         given, covered = open_dataset(source, cache_dir)
-        self.path, self.files = given.path, given.store.files
+        self.path, self.files, self._round = given.path, given.store.files, given.round
         # An HDF5Dataset's reader may have columns that live in memory only.
         reader = DatasetReader(given.store)
         is_one_file = isinstance(self.path, Path) and self.files == [self.path]
@@ -98,7 +98,7 @@ class Selection:
     def open(self) -> DatasetReader:
         if self._store:
             return DatasetReader(self._store)
-        reader = DatasetReader(self.path)
+        reader = DatasetReader(self.path, round=self._round)
         if Path(self.path).stat().st_ino != self._inode or reader.kinds != self._kinds:
             raise DatasetError(f"{self.path} changed while it was copied. Repeat the call.")
         return reader

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from stable_world.errors import DatasetError
-from stable_world.provenance.records import EnvRecord, FailedEpisode, Run
+from stable_world.provenance.records import EnvRecord, FailedEpisode, LearnerRecord, Run
 
 FORMAT_VERSION = 2
 VERSION_ATTRIBUTE = "stable_world_format"
@@ -45,6 +45,10 @@ class _CheckedRun(TypedDict, total=False):
     action_dtypes: dict[str, str]
     errors: list[FailedEpisode]
     rejected: int
+    steps: int
+    round: int
+    base_seed: int
+    learner: LearnerRecord
     identity: dict[str, str | None]
 
 

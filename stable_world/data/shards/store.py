@@ -25,7 +25,10 @@ _MASK = ColumnType(np.dtype(bool), ())
 class ShardStore(Store):
     def __init__(self, path: Path | Place, stores: Sequence[Store]) -> None:
         self.path, self.files = path, [each.path for each in stores]
-        self.size = sum(each.size for each in stores)
+        self._stores, self.size = stores, sum(each.size for each in stores)
+        self._folders = list({each.parent for each in self.files if isinstance(each, Path)})
+        self._listed = self._folder_times()
+        self.last_round = max(each.last_round for each in stores)
         # A recording that has only begun has no columns yet.
         shards = self._shards = [each for each in stores if len(each.lengths)] or stores[:1]
         check_same_rate(_with_runs(shards))
@@ -54,6 +57,22 @@ class ShardStore(Store):
         self.metadata = ours[0] | {"runs": runs} if ours else {}
         if added := {k: v for each in ours for k, v in each.get("added_columns", {}).items()}:
             self.metadata["added_columns"] = added
+
+    def is_outdated(self) -> bool:
+        is_changed = any(each.is_outdated() for each in self._stores)
+        return is_changed or self._folder_times() != self._listed
+
+    def _folder_times(self) -> list[int]:
+        """They change when a shard is added."""
+        return [each.stat().st_mtime_ns for each in self._folders if each.exists()]
+
+    def is_beginning_of(self, later: Store) -> bool:
+        return (
+            isinstance(later, ShardStore)
+            and len(self._shards) <= len(later._shards)
+            and np.array_equal(self._first_rows[:-1], later._first_rows[: len(self._shards)])
+            and all(a.is_beginning_of(b) for a, b in zip(self._shards, later._shards, strict=False))
+        )
 
     def open_columns(self, names: Sequence[str]) -> dict[str, Column]:
         for name in names:

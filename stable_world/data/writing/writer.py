@@ -60,7 +60,7 @@ class DatasetWriter:
         try:
             self._lock()
             if self._refusal:
-                self._read(DatasetReader(self.path))
+                self._read(DatasetReader(self.path, round="latest"))
             else:
                 self.reopen()
         except BaseException:
@@ -100,7 +100,7 @@ class DatasetWriter:
                 with contextlib.suppress(*([DatasetError] if self._overwrite else [])):
                     recover(self.path)
             is_new = self._overwrite or not self.path.exists()
-            self._read(None if is_new else DatasetReader(self.path))
+            self._read(None if is_new else DatasetReader(self.path, round="latest"))
             self._open()
 
     def add(self, episode: Episode) -> None:
