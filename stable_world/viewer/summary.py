@@ -74,7 +74,7 @@ class DatasetSummary(pages.BaseReport):
             )
         lines += self.episodes.notable()
         if cut := facts["cut_short"]:
-            lines.append(f"Cut short when the writer was closed: {episode_ranges(cut)}.")
+            lines.append(f"Cut short before their end: {episode_ranges(cut)}.")
         for run in facts["metadata"].get("runs", [])[-_RUNS_SHOWN:]:
             if "keep" in run:
                 rest = f", and {run['rejected']:,} were rejected" if "rejected" in run else ""

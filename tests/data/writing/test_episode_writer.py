@@ -227,7 +227,7 @@ def test_an_episode_that_had_not_ended_is_cut_short_and_no_failure(ends, outcome
     assert columns(writer.path)["truncated"].tolist() == [False, False, False, not ends]
     summary = sw.inspect_dataset(sw.data.repack("a", "copy", verbose=0))
     assert summary.to_dict()["episode_list"]["outcome"] == ["success", outcome]
-    assert ("Cut short when the writer was closed: episode 1." in str(summary)) != ends
+    assert ("Cut short before their end: episode 1." in str(summary)) != ends
 
 
 def test_joint_names_are_stored_and_must_fit_the_rows_and_the_file():
