@@ -1,5 +1,6 @@
 """Noise, delays and filters for several envs at once, with an array for each key."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,8 @@ class VariedBatch:
         self._values = {k: stack([each.values[k] for each in episodes]) for k in episodes[0].values}
         self._actions = [each.actions for each in episodes if each.actions]
         self._is_late = any(each.delay for each in self._actions)
-        self._shakers = [each.noise for each in self._actions if type(each.noise) is Shaker]
+        self._noises = [each.noise for each in self._actions if each.noise]
+        self._shakers = [each for each in self._noises if type(each) is Shaker]
         self._senses = [each.senses for each in episodes]
         for senses in filter(None, self._senses):
             senses.latest.clear()  # Their rows will hold all of it.
@@ -37,8 +39,7 @@ class VariedBatch:
             given = np.array([each.late(action) for each, action in pairs])
         if shakers := self._shakers:
             return shakers[0].shaken(given, np.array([next(each.draws) for each in shakers]))
-        pairs = zip(self._actions, given, strict=True)
-        return [each.noise(action) for each, action in pairs] if self._actions[0].noise else given
+        return list(map(operator.call, self._noises, given)) if self._noises else given
 
     def change(self, columns: dict[str, np.ndarray], envs: np.ndarray | None = None) -> None:
         """As ``Varied.change``, for the rows of these envs, or of all."""
