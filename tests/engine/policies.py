@@ -1,4 +1,4 @@
-"""A policy and an env for the tests of refill and of env processes."""
+"""Policies and an env for the tests of refill, of outputs and of env processes."""
 
 import numpy as np
 
@@ -19,6 +19,11 @@ class Homing(sw.policy.ChunkedPolicy):
         if "pixels" in infos:
             noise += infos["pixels"].sum((1, 2, 3, 4))[:, None, None] % 7 / 7
         return (noise - infos["observation"].mean(1, keepdims=True)).astype(np.float32) / 8
+
+
+def steer(infos):
+    actions = np.sin(infos["observation"][:, -1])
+    return actions, {"echo": actions, "at": {"step": infos["step_idx"][:, -1]}}
 
 
 def in_waves(policy):

@@ -1,6 +1,10 @@
 """What a policy gives beside its actions is recorded on their rows."""
 
+import os
+import signal
+
 import gymnasium as gym
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -10,16 +14,11 @@ import stable_world as sw
 from stable_world.data.schema import UnstorableKeyError
 from stable_world.errors import UsageError
 from stable_world.policy import FeedForwardPolicy, PerEnv, RemotePolicy, Stateless
-from tests.engine.policies import in_waves
+from tests.engine.policies import in_waves, steer
 from tests.policy.server import served
 from tests.toys import Walk, assert_same_data, columns, record, world_of
 
 COUNT = 7
-
-
-def steer(infos):
-    actions = np.sin(infos["observation"][:, -1])
-    return actions, {"echo": actions, "at": {"step": infos["step_idx"][:, -1]}}
 
 
 def steer_thrice(infos):
@@ -151,19 +150,13 @@ def giving(outputs):
     return lambda infos: (steer(infos)[0], outputs(len(infos["observation"])))
 
 
-def bfloats(count):
-    import jax.numpy as jnp
-
-    return jnp.full(count, 0.5, jnp.bfloat16)
-
-
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
         (lambda n: torch.ones(n, 1, requires_grad=True) / 2, np.float32([0.5])),
         (lambda n: [torch.ones((), requires_grad=True) / 2] * n, np.float32(0.5)),
         (lambda n: torch.full((n,), 0.5, dtype=torch.bfloat16), np.float32(0.5)),
-        pytest.param(bfloats, np.float32(0.5), marks=pytest.mark.long),
+        (lambda n: np.full(n, 0.5, ml_dtypes.bfloat16), np.float32(0.5)),
         (lambda n: [3] * n, np.int64(3)),
         (lambda n: np.ones(n, bool), np.True_),
         (lambda n: ["reach"] * n, np.array("reach", object)),
@@ -183,6 +176,12 @@ def test_a_value_keeps_its_shape_and_dtype(value, expected, wrap):
 def test_an_output_needs_a_value_for_each_env(value, wrap):
     with pytest.raises(UsageError, match=r"'logp' has the shape .* expected \(2, \.\.\.\)"):
         record("run", 2, policy=wrap(giving(lambda _: {"logp": value})))
+
+
+@pytest.mark.parametrize("rest", [[None], [np.zeros(2)], [np.zeros(2), {}]], ids=len)
+def test_outputs_without_names_are_refused(rest):
+    with pytest.raises(UsageError, match="in one dict"):
+        record("run", 2, policy=lambda infos: (steer(infos)[0], *rest))
 
 
 @pytest.mark.parametrize("form", ["function", "stateless", "waves", "per env"])
@@ -360,6 +359,17 @@ def test_a_planner_gives_each_action_the_cost_of_its_plan(arguments):
     assert ("policy.echo" in stored) == ("kind" in arguments)
 
 
+@pytest.mark.parametrize("costs", [None, 0.5, [[0.5, 0.25]]], ids=repr)
+def test_a_solver_without_a_cost_for_each_plan_gives_no_column(costs):
+    class Other(Noting):
+        def solve(self, info_dict, init_action=None):
+            return super().solve(info_dict, init_action) | {"costs": costs}
+
+    solver = Other(Nearest(), num_samples=8, n_steps=2, topk=2)
+    policy = sw.policy.WorldModelPolicy(solver, sw.PlanConfig(3, 2))
+    assert "policy.cost" not in columns(record("run", 1, policy=policy, num_envs=1))
+
+
 def test_episodes_without_an_output_give_no_number_for_it():
     record("run", 3)
     path = record("run", 3, policy=planner(), seed=3, call={"mode": "append"})
@@ -371,3 +381,31 @@ def test_episodes_without_an_output_give_no_number_for_it():
     assert not [
         each for each in sw.check_dataset(path, verbose=0).findings if "policy." in each.message
     ]
+
+
+@pytest.mark.parametrize("transform", [None, dict])
+def test_a_mix_marks_the_outputs_that_a_dataset_lacks(transform):
+    paths = [record("random", 2), record("planned", 2, policy=planner())]
+    parts = [sw.data.HDF5Dataset(path, transform=transform) for path in paths]
+    (batch,) = torch.utils.data.DataLoader(sw.data.Mix(parts), 100)
+    costs = [np.nan] * len(parts[0]) + [clip["policy.cost"].item() for clip in parts[1]]
+    np.testing.assert_array_equal(batch["policy.cost"][:, 0], costs)
+    np.testing.assert_array_equal(batch["policy.cost.present"][:, 0], ~np.isnan(costs))
+
+
+def test_a_repeated_action_has_one_row_of_outputs():
+    stored = columns(record("run", COUNT, policy=Stateless(steer_thrice), action_repeat=2))
+    assert_on_their_rows(stored, 3)
+
+
+@pytest.mark.long
+def test_a_killed_env_process_leaves_no_outputs_behind(tmp_path):
+    def die_once(seed, step):
+        if (seed, step) == (3, 2) and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    policy = Stateless(steer)
+    with pytest.warns(UserWarning, match="An env process died"):
+        path = record("run", COUNT, policy=policy, extra=die_once, env_workers=1)
+    assert_same_data(path, record("unbroken", COUNT, policy=policy))

@@ -1,6 +1,6 @@
 """Several datasets as one, each with its share of the clips."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from typing import cast
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Dataset
 
-from stable_world.core.episode import PRESENT
+from stable_world.core.episode import OUTPUT, PRESENT, absent_value
 from stable_world.data.clips import resumed_runs
 from stable_world.data.clips.batches import (
     Batch,
@@ -36,7 +36,8 @@ class Mix(Clips, ConcatDataset[Sample]):
 
     Args:
         datasets: Any torch datasets with a length. Ours must have the same keys and shapes, unless
-            they have a transform. Floats take the widest of their dtypes.
+            they have a transform. Floats take the widest of their dtypes. A policy's output
+            that only some have is marked absent in the others.
         weights: A number for each dataset, in proportion to which it gets its share of the mix.
             Its clips are repeated evenly, and the mix is as short as it can be without leaving a
             clip out. A weight of 0 leaves a dataset out. Without weights, the mix holds each clip
@@ -155,8 +156,13 @@ class Mix(Clips, ConcatDataset[Sample]):
         return self._joined
 
     def _fill(self, batch: Batch, indices: np.ndarray, places: np.ndarray | None) -> None:
+        joined = cast(Layout, self._joined)
         for dataset, clips, at in self._by_dataset(indices):
-            cast(Clips, dataset)._fill(batch, clips, at if places is None else places[at])
+            own, rows = cast(Clips, dataset), at if places is None else places[at]
+            own._fill(batch, clips, rows)
+            for key in _outputs(joined).difference(own._layout() or ()):
+                batch.put(key, np.array(absent_value(joined[key].dtype)), rows)
+                batch.put(key + PRESENT, np.array(False), rows)
 
     def _read_apart(self, indices: np.ndarray) -> Sequence[Sample]:
         found: dict[int, Sample] = {}
@@ -176,12 +182,26 @@ class Mix(Clips, ConcatDataset[Sample]):
 
 
 def _with_same_masks(clips: list[Sample]) -> list[Sample]:
-    """A dataset without a column's mask lacks nothing of it."""
+    """A dataset without a column's mask lacks nothing of it, unless it lacks the whole output."""
     dicts = [clip for clip in clips if isinstance(clip, dict)]
-    masks = {k: v for clip in dicts for k, v in clip.items() if str(k).endswith(PRESENT)}
+    every = {key: value for clip in dicts for key, value in clip.items()}
+    masks, outputs = {key for key in every if str(key).endswith(PRESENT)}, _outputs(every)
     for clip in dicts:
-        clip.update({key: torch.ones_like(masks[key]) for key in masks.keys() - clip.keys()})
+        for key in outputs - clip.keys():
+            clip[key + PRESENT] = torch.zeros_like(every[key + PRESENT])
+            clip[key] = _absent_like(every[key])
+        clip.update({key: torch.ones_like(every[key]) for key in masks - clip.keys()})
     return clips
+
+
+def _outputs(keys: Collection[str]) -> set[str]:
+    return {key for key in keys if str(key).startswith(OUTPUT) and key + PRESENT in keys}
+
+
+def _absent_like(value: object) -> object:
+    if not isinstance(value, torch.Tensor):
+        return ""
+    return torch.full_like(value, torch.nan if value.is_floating_point() else 0)
 
 
 def _is_dataset(thing: object) -> bool:
@@ -202,7 +222,8 @@ def _shares(weights: Iterable[float], count: int) -> np.ndarray:
 def _joined(layouts: list[Layout]) -> Layout:
     joined = dict(layouts[0])
     for number, layout in enumerate(layouts):
-        if odd := sorted(key for key in layout.keys() ^ joined.keys() if not key.endswith(PRESENT)):
+        differing = (layout.keys() ^ joined.keys()) - _outputs(layout) - _outputs(joined)
+        if odd := sorted(key for key in differing if not key.endswith(PRESENT)):
             raise UsageError(f"Only one of the datasets 0 and {number} has {odd}. {_MEND}")
         for key, field in layout.items():
             first = joined.get(key, field)

@@ -195,8 +195,8 @@ class WorldModelPolicy(LearnedPolicy):
         used, unused = plans.tensor_split([self.cfg.receding_horizon], dim=1)
         self._unused_plans.update(zip(envs, unused, strict=True))
         # Another library's solver may give none, or one for each of its iterations.
-        costs: Any = solution.get("costs")
-        if np.iterable(costs) and [np.ndim(each) for each in costs] == [0] * len(rows):
+        costs = list(given) if np.iterable(given := solution.get("costs")) else []
+        if [np.ndim(each) for each in costs] == [0] * len(rows):
             self._costs |= {env: float(costs[rows.index(env)]) for env in envs}
         return to_array(used).reshape(len(envs), -1, *action_shape), None
 

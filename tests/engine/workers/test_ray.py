@@ -5,6 +5,7 @@ import tempfile
 
 import pytest
 
+from tests.engine.policies import steer
 from tests.toys import assert_same_data, record, run_script, world_of
 
 PRELUDE = """
@@ -30,6 +31,8 @@ def own_ray_folder(monkeypatch):
 @pytest.mark.long
 def test_actors_with_env_processes_record_the_same_data_and_leave_none_behind(tmp_path):
     script = """
+from tests.engine.policies import steer
+
 def note_and_die_once(seed, step):
     me = psutil.Process()
     if "env_processes" in " ".join(me.cmdline()):
@@ -42,14 +45,14 @@ def note_and_die_once(seed, step):
 def make(**arguments):
     return Walk(note_and_die_once, **arguments)
 
-with world_of(make, image_shape=(48, 48), workers=2, backend="ray", env_workers=2) as world:
+with world_of(make, steer, image_shape=(48, 48), workers=2, backend="ray", env_workers=2) as world:
     world.record_dataset(folder / "ray", 12, 0)
 pids = [int(path.name.split()[-1]) for path in folder.glob("env process *")]
 wait_until(lambda: all(is_gone(each) for each in psutil.process_iter() if each.pid in pids))
 """
     run_script(tmp_path, PRELUDE + script, tmp_path)
     assert (tmp_path / "died").exists() and len(list(tmp_path.glob("env process *"))) > 2
-    assert_same_data(tmp_path / "ray.h5", record("serial", 12, image_shape=(48, 48)))
+    assert_same_data(tmp_path / "ray.h5", record("serial", 12, policy=steer, image_shape=(48, 48)))
 
 
 @pytest.mark.long
