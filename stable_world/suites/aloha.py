@@ -7,8 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from stable_world import gl
-from stable_world.errors import name_list, unknown_name
-from stable_world.quirks import imported
+from stable_world.errors import import_extra, name_list, unknown_name
 from stable_world.scenario import Protocol, Scenario
 from stable_world.suites.suite import Suite
 
@@ -39,7 +38,7 @@ def aloha(tasks: str | Sequence[str] | None = None, **defaults: Any) -> Suite:
         MissingDependencyError: The package gym-aloha is not installed.
         UsageError: There is no such task.
     """
-    imported("gym_aloha", "gym-aloha")
+    import_extra("gym_aloha", package="gym-aloha")
     scenarios = {}
     for task in name_list("tasks", _TASKS if tasks is None else tasks):
         if task not in _TASKS:
@@ -51,7 +50,7 @@ def aloha(tasks: str | Sequence[str] | None = None, **defaults: Any) -> Suite:
 def make_aloha(task: str, **arguments: Any) -> gym.Env:
     gl.prefer_headless_gl()  # dm_control settles on a backend when it is imported.
     arguments = {"obs_type": "pixels_agent_pos"} | arguments
-    env: gym.Env = imported("gym_aloha.env", "gym-aloha").AlohaEnv(task, **arguments)
+    env: gym.Env = import_extra("gym_aloha.env", package="gym-aloha").AlohaEnv(task, **arguments)
     env.action_space = _JointPositions(-np.inf, np.inf, env.action_space.shape)
     return env
 

@@ -9,8 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from stable_world import gl
-from stable_world.errors import name_list, unknown_name
-from stable_world.quirks import imported
+from stable_world.errors import import_extra, name_list, unknown_name
 from stable_world.scenario import Protocol, Scenario
 from stable_world.suites.suite import Suite
 
@@ -110,4 +109,4 @@ def _joined(parts: Mapping[str, np.ndarray]) -> np.ndarray:
 
 def _suite() -> ModuleType:
     gl.prefer_headless_gl()  # It settles on a backend when it is imported.
-    return imported("dm_control.suite", "dm_control")
+    return import_extra("dm_control.suite", package="dm_control")

@@ -15,8 +15,7 @@ import numpy as np
 from stable_world import gl
 from stable_world.core.overrides import attribute
 from stable_world.core.seeding import preserved_global_generators
-from stable_world.errors import EnvError, MissingDependencyError, whole_number
-from stable_world.quirks import imported
+from stable_world.errors import EnvError, MissingDependencyError, import_extra, whole_number
 from stable_world.quirks.robosuite import Cameras, release_context
 from stable_world.scenario import MAX_SIDE
 
@@ -174,7 +173,7 @@ def listed_tasks(suite: str) -> list[Any]:
 def _module(name: str = "") -> ModuleType:
     # Its first import asks whether datasets should go to a folder of the user's choice.
     with attribute(sys, "stdin", io.StringIO("n\n")), contextlib.redirect_stdout(io.StringIO()):
-        return imported(f"libero.libero.{name}".removesuffix("."), "hf-libero")
+        return import_extra(f"libero.libero.{name}".removesuffix("."), package="hf-libero")
 
 
 def _init_states(path: Path) -> np.ndarray:

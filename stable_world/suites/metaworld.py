@@ -10,8 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from stable_world.core.overrides import attribute
-from stable_world.errors import name_list, unknown_name
-from stable_world.quirks import imported
+from stable_world.errors import import_extra, name_list, unknown_name
 from stable_world.scenario import Protocol, Scenario
 from stable_world.suites.suite import Suite
 
@@ -105,4 +104,4 @@ def _drawn(benchmark: str, seed: int, *task: str) -> Any:
 
 
 def _package() -> ModuleType:
-    return imported("metaworld", "'metaworld>=3.1'")
+    return import_extra("metaworld", package="'metaworld>=3.1'")

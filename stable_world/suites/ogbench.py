@@ -8,8 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from stable_world import gl
-from stable_world.errors import UsageError, name_list, unknown_name
-from stable_world.quirks import imported
+from stable_world.errors import UsageError, import_extra, name_list, unknown_name
 from stable_world.scenario import Protocol, Scenario
 from stable_world.suites.suite import Suite
 
@@ -55,7 +54,7 @@ def ogbench(name: str | Sequence[str], **defaults: Any) -> Suite:
 
 def make_ogbench(env_id: str, task_id: int | None = None, **arguments: Any) -> gym.Env:
     gl.prefer_headless_gl()  # A visual env draws as it is made.
-    imported("ogbench", "ogbench")
+    import_extra("ogbench", package="ogbench")
     return _Task(gym.make(env_id, max_episode_steps=-1, **arguments), task_id)
 
 
@@ -81,7 +80,7 @@ class _Task(gym.Wrapper):
 
 def _env_id(dataset: str) -> str:
     """A dataset is named as its env, with a word for how it was collected."""
-    imported("ogbench", "ogbench")
+    import_extra("ogbench", package="ogbench")
     ids = [name for name, spec in gym.registry.items() if "ogbench." in str(spec.entry_point)]
     words = [word for word in dataset.split("-") if word != "oraclerep"]
     end = words.index("singletask") if "singletask" in words else len(words) - 1
