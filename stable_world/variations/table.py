@@ -160,20 +160,20 @@ def names_factors(options: object) -> bool:
     return isinstance(options, Mapping) and bool(options.get(DRAWN) or options.get(PINNED))
 
 
-def check_heard(options: object, env: gym.Env) -> None:
+def check_heard(options: object, *envs: Any) -> None:
     """Refuse a factor that the env would ignore: its plain score would pass for robustness."""
     for key in options if isinstance(options, Mapping) else ():
         is_misspelt = key in ("variations", "variation_value", "variations_values")
-        if is_misspelt or (key in OURS and ("." in key or _is_gymnasiums(env))):
+        if is_misspelt or (key in OURS and ("." in key or all(map(_is_gymnasiums, envs)))):
             raise UsageError(
                 f"The option {key!r} would vary nothing. Give levels as options={{{PINNED!r}: "
                 f"{{name: level}}}}, or factors to draw as options={{{DRAWN!r}: [name]}}."
             )
 
 
-def _is_gymnasiums(env: gym.Env) -> bool:
+def _is_gymnasiums(env: Any) -> bool:
     """Anyone else's env or wrapper may have an option such as "mass"."""
-    layers = (*wrappers_of(env), env.unwrapped)
+    layers = (*wrappers_of(env), getattr(env, "unwrapped", env))
     return all(type(each).__module__.startswith("gymnasium.") for each in layers)
 
 

@@ -64,9 +64,10 @@ class Simulator:
             envpool.check(self.envs)
         self.seed_form: SeedForm = "new" if self.is_envpool else "list"
         self._renders = renders and not views_in(self.observation_space)
-        self._wrapped = [self.envs, *self._singles(), *_one_of_async(self._bare())]
-        self.empty_statistics = freeze_statistics(self._wrapped)
-        added = (each for env in self._wrapped[1:] for each in kinds.added_wrappers(env))
+        #: The simulator, and then those of its single envs that can be looked at.
+        self.wrapped = [self.envs, *self._singles(), *_one_of_async(self._bare())]
+        self.empty_statistics = freeze_statistics(self.wrapped)
+        added = (each for env in self.wrapped[1:] for each in kinds.added_wrappers(env))
         self._monitor = next(filter(None, map(kinds.monitored_rewards, added)), None)
         self._own_infos = envpool.without_positions if envpool.is_envpool(self._bare()) else dict
         self._device: object = None
@@ -82,7 +83,7 @@ class Simulator:
                 "id": f"envpool:{name_of(bare.spec)}",
                 "arguments": encode(envpool.arguments(bare)),
             }
-        spec = getattr(bare, "spec", None) or next((e.spec for e in self._wrapped[1:]), None)
+        spec = getattr(bare, "spec", None) or next((e.spec for e in self.wrapped[1:]), None)
         arguments = dict(getattr(spec, "kwargs", {}))
         for key in ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs"):
             arguments.pop(key, None)
@@ -93,7 +94,7 @@ class Simulator:
         bare = self._bare()
         if mend := kinds.score_changer(bare):
             return mend
-        for wrapper in (each for env in self._wrapped for each in kinds.added_wrappers(env)):
+        for wrapper in (each for env in self.wrapped for each in kinds.added_wrappers(env)):
             if any(changes(wrapper) for changes in _CHANGES_SCORES):
                 return f"Make it without {type(wrapper).__name__}"
         return None
@@ -227,7 +228,7 @@ class Simulator:
 
     def variation_space(self) -> object:
         """That of its single envs, or else its own. None if there is none."""
-        singles = (variation_space_of(env) for env in self._wrapped[1:2])
+        singles = (variation_space_of(env) for env in self.wrapped[1:2])
         names = "single_variation_space", "variation_space"
         own = (getattr(self._bare(), name, None) for name in names)
         return next((each for each in (*singles, *own) if each is not None), None)

@@ -270,3 +270,12 @@ def poles():
 def test_mistakes_are_named(act, message):
     with pytest.raises(UsageError, match=message):
         act()
+
+
+@pytest.mark.parametrize("mode", ["sync", "vector_entry_point"])
+@pytest.mark.parametrize("options", [{"mass": 2}, {"action.delay": 2}, {"variations": ["mass"]}])
+def test_a_factor_that_is_given_as_a_plain_option_is_refused(options, mode):
+    with sw.World.from_vector_env(gym.make_vec("CartPole-v1", 2, mode), verbose=0) as world:
+        world.set_policy(sw.policy.RandomPolicy())
+        with pytest.raises(UsageError, match="would vary nothing"):
+            world.evaluate(2, options=options)
