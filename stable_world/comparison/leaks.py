@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from stable_world.data.reader import DatasetLike, open_dataset
+from stable_world.data.lineage import seeds_before_trimming
+from stable_world.data.reader import DatasetLike, DatasetReader, open_dataset
 from stable_world.data.schema import NO_SEED
 from stable_world.errors import UsageError
 from stable_world.evaluate.runner import Site
@@ -31,7 +32,7 @@ class TrainingData:
         if recipe.tasks is None or recipe.dataset is None:
             return self.refuse(env_id, seeds, "episodes")
         reader, numbers = open_dataset(recipe.dataset)[0], list(recipe.tasks.episodes_idx)
-        seeds = reader.seeds()[numbers].tolist()
+        seeds = _seeds(reader)[numbers].tolist()
         for part, episodes in self.parts:
             if part.path == reader.path:
                 _refuse(np.isin(numbers, episodes), part.path.name, "tasks", "episode", numbers)
@@ -39,7 +40,7 @@ class TrainingData:
 
     def refuse(self, env_id: str, seeds: Sequence[int], unit: str, but: object = None) -> None:
         for reader, episodes in (each for each in self.parts if each[0].path != but):
-            known, name = reader.seeds()[episodes], reader.path.name
+            known, name = _seeds(reader)[episodes], reader.path.name
             if (known == NO_SEED).all():
                 words = "{dataset} stores no seeds, so a leak from it cannot be ruled out."
                 self.notices.append(notice("leak_unknown", words, dataset=name))
@@ -47,6 +48,10 @@ class TrainingData:
             ids = [reader.run_of(each).get("env", {}).get("id", env_id) for each in episodes]
             own = known[np.equal(ids, env_id) & (known != NO_SEED)]
             _refuse(np.isin(seeds, own), name, unit, "seed", seeds)
+
+
+def _seeds(reader: DatasetReader) -> np.ndarray:
+    return seeds_before_trimming(reader.seeds(), reader.metadata.get("runs", ()))
 
 
 def _refuse(seen: np.ndarray, name: str, unit: str, kind: str, labels: Sequence[int]) -> None:

@@ -223,6 +223,11 @@ def test_a_recording_scores_as_its_evaluation(tmp_path):
     assert report.pairs[0]["all_alike"] and report.pairs[0]["paired"]
     with pytest.raises(UsageError, match="keep="):
         sw.compare_results({"good": tmp_path / "good.h5"})
+    cut = sw.data.repack(tmp_path / "all.h5", tmp_path / "cut.h5", trim=lambda _: slice(2, None))
+    with pytest.raises(UsageError, match="was trimmed"):
+        sw.compare_results({"cut": cut})
+    with pytest.raises(UsageError, match="6 of the 6 episodes are in the training data"):
+        sw.compare_results({"evaluated": result}, training_data=cut)
     shorter = record(tmp_path / "short.h5", 2, Pushed, steps=4, max_episode_steps=3)
     with pytest.raises(UsageError, match="max_episode_steps was 3"):
         sw.compare_results({"evaluated": result, "short": sw.data.HDF5Dataset(shorter)})

@@ -39,6 +39,11 @@ def read_recording(given: DatasetLike) -> Recorded:
             f"{reader.files[0]} holds none of its policy's episodes, or only those that keep= "
             "chose. Record without keep, or compare the result of world.evaluate."
         )
+    if any("trim" in edit for run in runs for edit in run.get("edits", ())):
+        raise UsageError(
+            f"{reader.files[0]} was trimmed, so its returns and lengths are not its policy's. "
+            "Compare the dataset that it was made from."
+        )
     if found := [phrase for each in settings for phrase in differences(settings[0], each)]:
         raise UsageError(
             f"{reader.files[0]} holds episodes of several tasks: {found[0]}. Give those of each "
