@@ -238,7 +238,7 @@ class ChunkedPolicy(SeededPolicy):
                 own = next(outputs) if outputs else repeat({})
                 queued[env].extend(zip(chunk, own, strict=False))
         taken = {env: queued[env].popleft() for env in live}
-        filler = taken[live[0]] if live else (space.sample(), {})
+        filler: tuple = taken[live[0]] if live else (space.sample(), {})
         actions, rows = zip(*[taken.get(env, filler) for env in range(len(queued))], strict=True)
         batches = {
             name: (stack if all(name in row for row in rows) else list)([r.get(name) for r in rows])

@@ -84,19 +84,26 @@ def split_outputs(given: Any, count: int, lengths: Sequence[int] | None = None) 
                 "a value for each env that it gave an action for. Give an array or a list with "
                 f"the envs first, or np.full({count}, value) for a value that they share."
             )
-        given_lengths = (np.shape(each)[:1] for each in values)
-        if lengths and all(n == (m,) for n, m in zip(given_lengths, lengths, strict=True)):
+        if lengths and all(map(_has_steps, values, lengths)):
             stepwise[name] = whole.pop(name)
     return _rows(whole, stepwise, lengths or [1] * count)
 
 
+def _has_steps(value: Any, length: int) -> bool:
+    return value is None or np.shape(value)[:1] == (length,)
+
+
 def _rows(whole: Row, stepwise: Row, lengths: Sequence[int]) -> Outputs:
     for env, length in enumerate(lengths):
-        row = {name: value for name, each in whole.items() if (value := each[env]) is not None}
-        if stepwise:
-            yield [row | {k: v[env][step] for k, v in stepwise.items()} for step in range(length)]
+        row = _of_env(whole, env)
+        if stepwise and (own := _of_env(stepwise, env)):
+            yield [row | {name: own[name][step] for name in own} for step in range(length)]
         else:
             yield [row] * length
+
+
+def _of_env(batches: Row, env: int) -> Row:
+    return {name: value for name, each in batches.items() if (value := each[env]) is not None}
 
 
 def outputs_at(outputs: Outputs, places: Sequence[int]) -> Outputs:

@@ -204,6 +204,17 @@ def test_steps_without_an_output_are_marked(form):
     np.testing.assert_array_equal(stored["policy.x"], np.where(has, stored["step_idx"] / 2, np.nan))
 
 
+def test_a_chunk_without_an_output_leaves_the_others_as_they_are():
+    def first_only(infos):
+        chunks, outputs = steer_thrice(infos)
+        pairs = zip(chunks, outputs["at"]["step"], strict=True)
+        return chunks, {"echo": [None if step else chunk for chunk, step in pairs]}
+
+    stored = columns(record("run", 12, policy=Stateless(first_only), num_envs=3))
+    expected = np.where(stored["step_idx"][:, None] < 3, stored["action"], np.nan)
+    np.testing.assert_array_equal(stored["policy.echo"], expected)
+
+
 class Composite(Walk):
     def __init__(self):
         super().__init__()
