@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from stable_world.core.episode import PRESENT, is_action
+from stable_world.core.episode import OUTPUT, PRESENT, is_action
+from stable_world.core.plain import Json
 from stable_world.data.reader import DatasetReader
 from stable_world.data.schema import FINAL
 
@@ -29,23 +30,56 @@ def is_command(key: str) -> bool:
     return is_action(key) or (bool(_OTHER_ACTION.fullmatch(key)) and not key.endswith(PRESENT))
 
 
+def is_output(reader: DatasetReader, key: str) -> bool:
+    """Whether a policy gave it beside its action. Isaac Lab's observations have such names too."""
+    if not key.startswith(OUTPUT) or key + PRESENT not in reader.kinds:
+        return False
+    run, (group, name, *_) = reader.run_of(0), key.split(".")
+    if space := run.get("spaces", {}).get("observation"):
+        return name not in _parts(_parts(space).get(group))
+    return "imported_from" not in run
+
+
 def is_outcome(reader: DatasetReader, key: str) -> bool:
     """Whether a column tells what came of the action before: a reward, or a flag."""
     # A reset gives no term of the reward, as it would a setting such as reward_scale.
     is_named = _OUTCOME.fullmatch(key) or (is_reward(key) and key + PRESENT in reader.kinds)
-    return bool(is_named) and not key.endswith(PRESENT) and reader.kinds[key].dtype.kind in "biuf"
+    if not is_named or key.endswith(PRESENT) or is_output(reader, key):
+        return False
+    return reader.kinds[key].dtype.kind in "biuf"
 
 
 def observed_columns(reader: DatasetReader) -> list[str]:
-    """The file's own columns of numbers that are no action, outcome or bookkeeping."""
+    """The file's own columns of numbers that are no action, output, outcome or bookkeeping."""
     return [
         key
         for key, kind in reader.kinds.items()
         if kind.dtype.kind in "biuf" and key in reader.arrays and not reader.arrays[key].refusal
         if not (_BOOKKEEPING.fullmatch(key) or is_outcome(reader, key) or reader.is_mask(key))
-        if not (is_command(key) or key.startswith(FINAL))
+        if not (is_command(key) or is_output(reader, key) or key.startswith(FINAL))
         if key not in reader.metadata.get("added_columns", {})
     ]
+
+
+def observation_columns(reader: DatasetReader) -> list[str]:
+    """Those of the env's observation. Where the file does not say, all that were observed."""
+    names = [key for key in reader.kinds if not (reader.is_mask(key) or is_output(reader, key))]
+
+    def under(key: str) -> list[str]:
+        return [name for name in names if f"{name}.".startswith(key.replace("/", "_") + ".")]
+
+    space = reader.run_of(0).get("spaces", {}).get("observation")
+    if parts := _parts(space):  # They go by their own names, unless those are taken.
+        found = [key for part in parts for key in under(f"observation.{part}") or under(part)]
+    else:
+        found = under("observation") if space or "observation" in names else []
+    return found or observed_columns(reader)
+
+
+def _parts(space: Json) -> dict[str, Json]:
+    """Those of a stored Dict space."""
+    parts = space.get("spaces") if isinstance(space, dict) else None
+    return parts if isinstance(parts, dict) else {}
 
 
 def joined_dtype(key: str, stored: np.dtype, frameskip: int) -> np.dtype:

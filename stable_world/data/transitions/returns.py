@@ -11,8 +11,9 @@ from stable_world.data.reader import DatasetReader
 from stable_world.data.steps import (
     is_command,
     is_outcome,
+    is_output,
     is_reward,
-    observed_columns,
+    observation_columns,
     terminates,
 )
 from stable_world.errors import UsageError
@@ -48,15 +49,14 @@ class Roles:
 
     @classmethod
     def of(cls, reader: DatasetReader, keys: Sequence[str] | None) -> "Roles":
-        observation = _observation(reader)
-        keys = observation if keys is None else keys
+        keys = observation_columns(reader) if keys is None else keys
         reward = ["reward"] if "reward" in reader.kinds else []
         names = list(dict.fromkeys([*keys, *reader.action_columns, *reward]))
         reader.prepare(names)
         outcomes = [key for key in names if is_outcome(reader, key)]
         earned = [key for key in outcomes if is_reward(key)]
-        outputs = [key for key in names if key.startswith("policy.") and key not in observation]
-        done = [key for key in names if is_command(key.removesuffix(PRESENT)) or key in outputs]
+        owners = {key: key.removesuffix(PRESENT) for key in names}
+        done = [key for key, own in owners.items() if is_command(own) or is_output(reader, own)]
         seen = [key for key in names if key not in earned + done]
         for key in {"discount", *(f"next.{key}" for key in seen)}.intersection(names):
             raise UsageError(f"A batch has a {key!r} of its own. Leave that column out of keys.")
@@ -83,7 +83,7 @@ class Returns(NamedTuple):
 def returns_of(
     reader: DatasetReader, episodes: np.ndarray, roles: Roles, request: Request
 ) -> Returns:
-    """The transitions of whole episodes. Each goes as far as the next row that it can end on."""
+    """The transitions of whole episodes. Each ends on the farthest row that it can end on."""
     rows, lengths = reader.rows_of(episodes), reader.lengths[episodes]
     starts = np.cumsum(lengths) - lengths
     rewards = {key: reader.take(key, rows) for key in roles.earned}
@@ -93,11 +93,8 @@ def returns_of(
     def has_all(keys: list[str]) -> np.ndarray:
         return np.all([np.ones(len(rows), bool), *(has[key] for key in keys if key in has)], 0)
 
-    is_seen, is_earned, is_terminal = (
-        has_all(roles.seen),
-        has_all(roles.earned),
-        terminates(reader, rows),
-    )
+    is_seen, is_earned = has_all(roles.seen), has_all(roles.earned)
+    is_terminal = terminates(reader, rows)
     is_earned[starts] = False  # No step leads to an episode's first row.
     leads_on = np.append(is_earned[1:], False)
     firsts = np.flatnonzero(is_seen & has_all(roles.done) & leads_on)
@@ -116,6 +113,8 @@ def returns_of(
 
 
 def _summed(rewards: np.ndarray, firsts: np.ndarray, reach: np.ndarray, gamma: float) -> np.ndarray:
+    if rewards.shape[1:] == (1,):  # It would broadcast against the discounts.
+        rewards = rewards[:, 0]
     sums = np.zeros((len(firsts), *rewards.shape[1:]))
     for step in range(reach.max(initial=0)):
         going = reach > step
@@ -140,12 +139,3 @@ def _warn_of_lost(
             if not (is_command(key) or is_reward(key)):
                 words += " To have them too, leave it out of keys, or add {mask!r} there."
             warn("episodes_lack_column", words, path=reader.path, key=key, mask=key + PRESENT)
-
-
-def _observation(reader: DatasetReader) -> list[str]:
-    """The columns of the env's observation. Where the file does not say, all that was seen."""
-    space = reader.run_of(0).get("spaces", {}).get("observation")
-    parts = space.get("spaces") if isinstance(space, dict) else None
-    roots = tuple(f"{name}." for name in (parts if isinstance(parts, dict) else ["observation"]))
-    found = [key for key in reader.kinds if f"{key}.".startswith(roots) and not reader.is_mask(key)]
-    return found or [key for key in observed_columns(reader) if not key.startswith("policy.")]

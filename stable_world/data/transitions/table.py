@@ -13,14 +13,16 @@ from stable_world.data.transitions.returns import Request, Roles, returns_of
 MEMORY_BUDGET = 2 * 2**30
 _RESERVED_ROWS, _RESERVED_BYTES = 2**22, 2**30
 _ROWS_AT_ONCE = 2**15
+#: The arrays of a table's own. No column has a slash in its name.
+_ROW, _FIRST, _LAST = "/row", "/first", "/last"
 Batch = dict[str, np.ndarray]
 
 
 class Table:
     """The transitions of some episodes. It never changes, so threads and objects can share it.
 
-    A *place* is the number of a row among those of the episodes. With ``earlier``, a table of the
-    first of them, only the rest are read.
+    A *place* is the number of a row among those of the episodes. Where they begin with the episodes
+    of an ``earlier`` table, only the rest are read.
     """
 
     def __init__(
@@ -30,28 +32,28 @@ class Table:
         request: Request,
         earlier: "Table | None" = None,
     ) -> None:
-        self.reader, self.episodes = reader, episodes
+        self.reader, self.episodes, self._request, self.count = reader, episodes, request, 0
+        if not len(episodes):  # The file may have no columns yet.
+            return
         self._roles = roles = Roles.of(reader, request.keys)
-        self._reserve = min(_RESERVED_ROWS, 4 * (request.last or _RESERVED_ROWS))
         names = [*roles.seen, *roles.done, *(key + PRESENT for key in roles.masked)]
         self._kinds = {name: reader.kinds[name] for name in names + roles.earned}
 
-        lengths = reader.lengths[episodes].astype(np.int64)
-        places, steps = np.append(0, lengths.cumsum()), (lengths - 1).cumsum()
-        too_old = max(0, int(steps[-1]) - request.last) if request.last and len(steps) else 0
-        oldest = int(steps.searchsorted(too_old, "right"))
-        self._held = self._fitting(names, int(places[-1] - places[oldest]))
-        if earlier and earlier._suits(self) and oldest < len(earlier.episodes):
-            self._rows, self._steps, read = earlier._rows, earlier._steps, len(earlier.episodes)
-            self._held = [name for name in self._held if name in earlier._held]
-        else:
-            self._rows, self._steps, read = _Growing(int(places[oldest])), _Growing(0), oldest
-
-        #: The first place and the first transition that lie within ``last``.
+        places = np.append(0, reader.lengths[episodes].cumsum(dtype=np.int64))
+        steps_before = places - np.arange(len(places))
+        too_old = max(0, int(steps_before[-1]) - request.last) if request.last else 0
+        oldest = int(steps_before[:-1].searchsorted(too_old, "right")) - 1
+        #: The place of the oldest step within ``last``.
         self._first_place = too_old + oldest
-        cuts = np.flatnonzero(np.diff(places[read:-1] // _ROWS_AT_ONCE)) + 1
-        for some in filter(len, np.split(episodes[read:], cuts)):
-            self._add(some, request)
+        self._held = self._fitting(names, int(places[-1] - places[oldest]))
+        self._rows, self._steps, unread = _Growing(int(places[oldest])), _Growing(0), oldest
+        if earlier and oldest < len(earlier.episodes) and self._continues(earlier):
+            self._rows, self._steps, unread = earlier._rows, earlier._steps, len(earlier.episodes)
+            self._held = [name for name in self._held if name in earlier._held]
+
+        cuts = np.flatnonzero(np.diff(places[unread:-1] // _ROWS_AT_ONCE)) + 1
+        for some in filter(len, np.split(episodes[unread:], cuts)):
+            self._add(some)
         self._first = self._steps.search(_FIRST, self._first_place)
         self.count = self._steps.stop - self._first
 
@@ -78,9 +80,15 @@ class Table:
             return self._rows.column(name, places)
         return self.reader.take(name, self._rows.column(_ROW, places))
 
-    def _suits(self, later: "Table") -> bool:
-        """New episodes may bring a column or a mask, or need a wider dtype."""
-        return (self._roles, self._kinds) == (later._roles, later._kinds)
+    def _continues(self, earlier: "Table") -> bool:
+        """Not if the new episodes bring a column or a mask, or need a wider dtype."""
+        return (
+            (self._roles, self._kinds) == (earlier._roles, earlier._kinds)
+            # add_column fills and replaces rows that were saved before.
+            and self._kinds.keys().isdisjoint(self.reader.metadata.get("added_columns", ()))
+            and np.array_equal(self.episodes[: len(earlier.episodes)], earlier.episodes)
+            and self.reader.continues(earlier.reader)
+        )
 
     def _fitting(self, names: list[str], rows: int) -> list[str]:
         """The smallest columns, up to the budget. The reader holds all text anyway."""
@@ -90,20 +98,15 @@ class Table:
         sizes = np.cumsum([kinds[name].row_bytes * rows for name in small])
         return small[: sizes.searchsorted(MEMORY_BUDGET, "right")]
 
-    def _add(self, episodes: np.ndarray, request: Request) -> None:
+    def _add(self, episodes: np.ndarray) -> None:
         rows, place = self.reader.rows_of(episodes), self._rows.stop
-        firsts, lasts, values = returns_of(self.reader, episodes, self._roles, request)
+        firsts, lasts, values = returns_of(self.reader, episodes, self._roles, self._request)
+        values |= {_FIRST: firsts + place, _LAST: lasts + place}
         columns = self.reader.take_all(dict.fromkeys(self._held, rows)) | {_ROW: rows}
-        self._rows = self._rows.plus(columns, self._first_place, self._reserve)
-        self._steps = self._steps.plus(
-            values | {_FIRST: firsts + place, _LAST: lasts + place},
-            self._steps.search(_FIRST, self._first_place),
-            self._reserve,
-        )
-
-
-# No column has a slash in its name.
-_ROW, _FIRST, _LAST = "/row", "/first", "/last"
+        reserve = min(_RESERVED_ROWS, 4 * (self._request.last or _RESERVED_ROWS))
+        oldest = self._steps.search(_FIRST, self._first_place)
+        self._rows = self._rows.plus(columns, self._first_place, reserve)
+        self._steps = self._steps.plus(values, oldest, reserve)
 
 
 class _Growing:

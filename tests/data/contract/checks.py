@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from torch.utils.data import default_collate
 
 import stable_world as sw
@@ -61,6 +61,7 @@ def assert_imported(path, recording, written):
         if "joints" in written.holds:
             assert run["part_names"]["action"] == JOINTS
     _assert_training_sees_it(path, recording, written)
+    _assert_transitions(path, recording, written)
     assert (report := sw.check_dataset(path)).ok, report
 
 
@@ -121,3 +122,30 @@ def _assert_training_sees_it(path, recording, written):
     if "split" in written.holds and any(demo.held_out for demo in demos):
         _, held_out = sw.data.HDF5Dataset(path, skip_padded=False).split(0.5)
         assert held_out.episodes.tolist() == [demo.number for demo in demos if demo.held_out]
+
+
+def _assert_transitions(path, recording, written):
+    """Of two steps, against a plain loop."""
+    key = next(column for column, name in written.columns.items() if name == "states")
+    expected = []
+    for demo in recording.demos:
+        is_done = "done" in written.holds and (
+            "reward" in written.holds or ("success" in written.holds and demo.success)
+        )
+        ends = ("terminated" in written.holds and demo.terminated) or (
+            is_done and ("truncated" not in written.holds or demo.terminated)
+        )
+        is_seen = key in written.last_observed
+        end = demo.steps - (not is_seen and not ends)
+        for first in range(written.unobserved, end):
+            last = min(first + 2, end)
+            reward = demo.rewards[first:last] @ [1, 0.5][: last - first]
+            discount = 0 if ends and last == end else 0.5 ** (last - first)
+            later = demo.states[last if is_seen or last < demo.steps else first]
+            earned = [reward] * ("reward" in written.holds)
+            expected.append([*demo.states[first], *later, *demo.actions[first], *earned, discount])
+    replay = sw.data.Transitions(path, [key], n_step=2, gamma=0.5)
+    assert len(replay) == len(expected)
+    if expected:
+        columns = [values for name, values in replay[:].items() if not name.endswith(".present")]
+        assert_allclose(np.column_stack(columns), expected, rtol=1e-6)
