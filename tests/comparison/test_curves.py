@@ -204,6 +204,7 @@ def test_logged_evaluations_are_curves_of_success_or_return(tmp_path, scenarios)
         curves = report.to_dict()["curves"]
         assert curves["policies"]["a"]["mean"][-1] == pytest.approx(last)
         assert (curves["last_step"], [*curves["scenarios"]]) == (7, [*filter(None, scenarios)])
+        assert "how lucky their episodes were" in " ".join(str(report).split())
 
 
 def test_the_command_line_draws_curves_of_a_loss(tmp_path, capfd):

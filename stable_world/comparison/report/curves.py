@@ -37,7 +37,7 @@ class CurveReport:
 
     @property
     def note(self) -> str:
-        text = f"Scores and verdicts are of the last {self.curves.x} that all runs share."
+        text = f"Scores and verdicts are of the last value of {self.curves.x} that all runs share."
         between = " A run without a score there is read between its neighbouring two."
         return text + between * self.curves.is_interpolated
 

@@ -36,7 +36,7 @@ _METHODS = {
     "t over scenarios": "Each scenario weighs the same, and overall verdicts come from a t test on "
     "the mean of their differences.",
     "Welch t on runs": "Verdicts come from Welch's t test on each training run's score, with the "
-    "variance between episodes added where runs share them.",
+    "variance between episodes added where runs are known to share them.",
     "Newcombe": "Unpaired rates are compared by Newcombe's method, from the interval of each.",
 }
 
@@ -164,7 +164,12 @@ def limits(analysis: Analysis) -> Iterator[str]:
     policies = analysis.overall.policies.items()
     published = [name for name, each in policies if each["published"]]
     pairs = [n for n in analysis.all_pairs if not {n["reference"], n["variant"]} & {*published}]
-    if not all(pair["paired"] for pair in pairs):
+    if analysis.unit == RUN_SCORES:
+        yield (
+            "These scores do not show how lucky their episodes were. If all runs played the same "
+            "ones, the intervals and verdicts are about those alone."
+        )
+    elif not all(pair["paired"] for pair in pairs):
         which = "Some of the" if any(pair["paired"] for pair in pairs) else "The"
         yield f"{which} {analysis.unit} are unpaired: each policy counts as having other starts."
     if published:
