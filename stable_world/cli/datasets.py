@@ -10,7 +10,6 @@ import stable_world as sw
 from stable_world.cli import inputs
 from stable_world.cli.command import Answer, Commands
 from stable_world.data.paths import dataset_path
-from stable_world.data.splitting import split_episodes
 from stable_world.errors import DatasetError, NotFoundError, UsageError
 from stable_world.media.codec import CODECS
 
@@ -129,6 +128,8 @@ def repack(arguments: Namespace) -> Answer:
 
 def split(arguments: Namespace) -> Answer:
     """Copy a dataset into a part to train on and a part that is held out."""
+    from stable_world.data.splitting import split_episodes  # --help loads no h5py.
+
     reader = sw.data.DatasetReader(arguments.source)
     paths = {side: dataset_path(getattr(arguments, side), None) for side in ("first", "rest")}
     if len({*map(Path.resolve, paths.values())} - {Path(str(reader.path)).resolve()}) < 2:

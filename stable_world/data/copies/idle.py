@@ -127,10 +127,10 @@ def _limits(reader: DatasetReader, keys: list[str], episodes: np.ndarray) -> _Li
     span = -_lowest(-np.array(highs), 0.05) - _lowest(np.array(lows), 0.05)
     band = np.fmax(_MOVED * span, 3 * _lowest(np.array(noises), 0.1))
     is_fixed = ~(np.fmax(most_step, -least_step) > 0)
+    is_noise = band > span / 3
     # What rises alike at every step is a clock, unless an action that is always on may drive it.
     is_clock = np.isclose(least_step, most_step, rtol=0.01, atol=0)
-    is_clock &= not np.nan_to_num(np.array(lows)[:, acts & is_fixed]).any()
-    is_noise = band > span / 3
+    is_clock &= not np.nan_to_num(np.array(lows)[:, acts & (is_fixed | is_noise)]).any()
     band[is_fixed | is_clock | is_noise] = np.inf
     return _Limits(span, band, acts, is_velocity, column)
 
