@@ -65,9 +65,10 @@ class _LearnerWalk(Walk):
     def _digest(self, thing: Any) -> str:
         torch = sys.modules.get("torch")
         is_tensor = torch and isinstance(thing, torch.Tensor) and thing.is_floating_point()
-        if not (is_tensor or (isinstance(thing, np.ndarray) and thing.dtype.kind == "f")):
+        is_array = hasattr(type(thing), "__array__")  # NumPy's or JAX's.
+        if not (is_tensor or (is_array and str(getattr(thing, "dtype", "")).startswith("float"))):
             return super()._digest(thing)
-        values = (thing.detach() if is_tensor else thing).reshape(-1)
+        values = (thing.detach() if is_tensor else np.asarray(thing)).reshape(-1)
         values = values[:: max(1, len(values) // _SAMPLES)]
         values = values.float().cpu().numpy() if is_tensor else values
         # Large constants, such as the bounds of a space, must not drown the weights.

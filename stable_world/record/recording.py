@@ -56,6 +56,7 @@ from stable_world.record.rounds import (
     MAX_ROUND,
     RoundRequest,
     check_room,
+    has_had_round,
     stand_before_rounds,
     starts_file,
 )
@@ -106,9 +107,10 @@ def record_dataset(
     own_limit = None if engine.pool.setup.max_episode_steps else settings["max_episode_steps"]
     request = Request(settings, policy, parts, mode, episodes, steps, seeds, own_limit)
     overwrite = mode == "overwrite" and (round is None or starts_file(path, round))
+    is_checked = round is not None and has_had_round(path)
     with (
         verbosity(engine.verbose),
-        DatasetWriter(path, overwrite=overwrite) as writer,
+        DatasetWriter(path, overwrite=overwrite, is_checked=is_checked) as writer,
         acting(*parts.values()),
     ):
         stored, replays = writer.before, False
@@ -277,7 +279,10 @@ class _Recording:
         # With keep or steps, how far the seeds would run was not known when the call was planned.
         if ("keep" in self._run or self._batches) and stored and self._earlier_uses[episode.seed]:
             self._request.check_no_repeat(stored, self._run, number, number + 1)
-        self._run.setdefault("action_dtypes", float_action_dtypes(episode.columns))
+        dtypes = float_action_dtypes(episode.columns)
+        if (known := self._run.setdefault("action_dtypes", dtypes)) != dtypes:
+            wider = {k: np.promote_types(v, known.get(k, v)).name for k, v in dtypes.items()}
+            self._run["action_dtypes"] = known | wider
         self._writer.add(episode.columns)
         if batches := self._batches:
             batches.add(number, episode.columns.rows - 1)

@@ -25,7 +25,8 @@ _SPREAD = 0x9E3779B97F4A7C15
 _ROUND_SETTINGS = (*EPISODE_SETTINGS, "view", "skip_keys", "keep", "base_seed")
 _OTHERWISE = "For a new experiment use another name, or start again with mode='overwrite'."
 
-#: For each file, the last round up to which this process has had the very policies that made it.
+#: For each file that this process has asked a round of, the last round up to which it has had the
+#: very policies that made the file, or else -1.
 _in_step: dict[Path, int] = {}
 
 
@@ -52,6 +53,10 @@ def starts_file(path: Path, round: int) -> bool:
         stored = DatasetReader(path, round="latest").metadata if path.exists() else {}
         return all(run.get("round", round) >= round for run in stored.get("runs", ()))
     return True
+
+
+def has_had_round(path: Path) -> bool:
+    return path.resolve() in _in_step
 
 
 def stand_before_rounds(stored: DatasetReader, run: Run) -> None:

@@ -143,8 +143,8 @@ class FileStore(Store):
 
         return self._source.inspect(lambda file: {n: size(file, n) for n in self.kinds})
 
-    def check_appendable(self) -> None:
-        """Raise a ``DatasetError`` that names whatever an append would spoil or trip over."""
+    def check_growable(self) -> None:
+        """Raise a ``DatasetError`` that names whatever an append would spoil."""
         if not self.arrays["ep_len"].is_unlimited:
             raise DatasetError(
                 f"{self.path} is an archive and takes no more episodes. Use another name, or "
@@ -158,6 +158,10 @@ class FileStore(Store):
                 "cannot grow with them. Use another name, delete that entry, or copy the file "
                 f"with sw.data.repack. {_THEN_APPEND}"
             )
+
+    def check_sound(self) -> None:
+        """The same for damage that an append would trip over."""
+        names = [*EPISODE_COLUMNS, *self.kinds]
 
         def has_sound_end(file: h5py.File, name: str) -> bool:
             with opened(self._source, file, name) as (dataset, _):

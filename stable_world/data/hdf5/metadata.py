@@ -153,8 +153,15 @@ class MetadataLog:
 
 def _read_text(file: h5py.File) -> bytes:
     length, checksum = file.attrs[METADATA_ATTRIBUTE].tolist()
-    attributes = file.attrs
-    text = b"".join(attributes[_part_name(n)] for n in range(-(-length // _PART_BYTES)))
+    part, parts = np.empty((), f"S{_PART_BYTES}"), []
+    form = h5py.h5t.py_create(part.dtype)
+    for number in range(-(-length // _PART_BYTES)):  # ``attrs`` takes ten times as long.
+        attribute = h5py.h5a.open(file.id, _part_name(number).encode())
+        if attribute.shape != ():
+            raise ValueError("a part is no single text")
+        attribute.read(part, form)
+        parts.append(part.item())
+    text = b"".join(parts)
     if (len(text), zlib.crc32(text)) != (length, checksum):
         raise ValueError("its checksum is wrong")
     return text

@@ -41,6 +41,9 @@ class DatasetWriter:
     An added episode is saved once ``saved`` counts it. With ``overwrite``, the old file stays until
     the first commit. ``metadata`` is stored by the next commit; of its stored runs, only the last
     may change. A file that may not be written opens all the same, and refuses the first write.
+
+    ``is_checked`` says that an earlier writer of this process has looked through the file for
+    damage, which takes the longer the larger it is.
     """
 
     #: The file as it was before this writer, or None for a new one.
@@ -48,8 +51,8 @@ class DatasetWriter:
     metadata: Metadata
     _file: TransactionalFile
 
-    def __init__(self, path: Path, *, overwrite: bool = False) -> None:
-        self.path, self._overwrite = path.resolve(), overwrite
+    def __init__(self, path: Path, *, overwrite: bool = False, is_checked: bool = False) -> None:
+        self.path, self._overwrite, self._is_checked = path.resolve(), overwrite, is_checked
         self._locks, self._handles = contextlib.ExitStack(), contextlib.ExitStack()
         self._waiting: list[Episode] = []
         self._waiting_bytes = 0
@@ -178,7 +181,7 @@ class DatasetWriter:
 
     def _read(self, before: DatasetReader | None) -> None:
         if before is not None:
-            _check_appendable(before)
+            _check_appendable(before, self._is_checked)
         self.before, self._saved = before, len(before.lengths) if before else 0
         stored = before.metadata if before else Metadata(runs=[])
         runs = stored["runs"]
@@ -273,14 +276,16 @@ def _not_written(path: Path, error: OSError) -> DatasetError:
     )
 
 
-def _check_appendable(existing: DatasetReader) -> None:
+def _check_appendable(existing: DatasetReader, is_checked: bool) -> None:
     if not existing.metadata:
         raise DatasetError(
             f"{existing.path} was written by another library, and is left as it is. Use another "
             "name or mode='overwrite', or convert it with sw.data.repack."
         )
     assert isinstance(existing.store, FileStore)
-    existing.store.check_appendable()
+    existing.store.check_growable()
+    if not is_checked:
+        existing.store.check_sound()
 
 
 class _Deferred(list[int]):
