@@ -42,7 +42,7 @@ def register(commands: Commands) -> None:
 
     add = (parser := _with_one_policy(commands.add("record", record), image="64")).add_argument
     add("dataset", help="a name in the dataset folder, or a path such as ./run.h5")
-    add("--episodes", type=int, help="how many to record; by default 10")
+    add("--episodes", type=int, help="how many to record (default: 10)")
     add("--steps", type=int, help="in place of --episodes: whole episodes up to so many steps")
     add("--round", type=int, help="add them as this round of online learning, once")
     add("--seed", type=int, default=0, help=_SEED_HELP)

@@ -27,7 +27,7 @@ class RunPositions:
         self.resumed, self.note = set(recorded), note
         self.asked = set(self.resumed)
         for dataset in self.resumed:
-            _positions.setdefault(dataset, BEFORE_ROUNDS)
+            stand_before_rounds(dataset)
         _open_runs.add(self)
 
     def save(self) -> dict[str, int]:
@@ -53,6 +53,11 @@ def move_to(dataset: Path, round: int) -> None:
     _positions[str(dataset)] = round
     for run in _open_runs:
         run.asked.add(str(dataset))
+
+
+def stand_before_rounds(dataset: object) -> None:
+    """For a process that repeats what came before them, unless it has asked for one."""
+    _positions.setdefault(str(dataset), BEFORE_ROUNDS)
 
 
 def forget(dataset: Path) -> None:

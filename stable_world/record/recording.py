@@ -57,7 +57,7 @@ from stable_world.record.rounds import (
     RoundRequest,
     check_room,
     has_had_round,
-    stand_before_rounds,
+    is_before_rounds,
     starts_file,
 )
 from stable_world.record.sink import Recorders
@@ -130,8 +130,8 @@ def record_dataset(
         if plan.done >= plan.total or tried(plan.run, plan.done) == tried(plan.run, plan.total):
             if replays:
                 job.replay()
-            elif stored and round is None:
-                stand_before_rounds(stored, plan.run)
+            elif is_before_rounds(plan):
+                positions.stand_before_rounds(writer.path)
             has = f"{writer.saved} episodes" if round is None else f"round {round}"
             notify(f"{path} already has {has}.", engine.verbose)
             return path

@@ -59,11 +59,10 @@ def has_had_round(path: Path) -> bool:
     return path.resolve() in _in_step
 
 
-def stand_before_rounds(stored: DatasetReader, run: Run) -> None:
-    """A script that repeats the recording of its demonstrations has yet to come to its rounds."""
-    rounds = [each["first_episode"] for each in stored.metadata["runs"] if "round" in each]
-    if rounds and run["first_episode"] < rounds[0] and positions.position_in(stored.path) is None:
-        positions.move_to(Path(stored.path), positions.BEFORE_ROUNDS)
+def is_before_rounds(plan: Plan) -> bool:
+    """Whether the run is one that rounds were recorded on top of, as demonstrations are."""
+    first = next((run for run in plan.runs if "round" in run), None)
+    return first is not None and plan.run["first_episode"] < first["first_episode"]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@ import itertools
 import random
 
 import gymnasium as gym
+import h5py
 import numpy as np
 import pytest
 
@@ -298,6 +299,16 @@ def test_rounds_follow_demonstrations(restart):
     with sw.data.EpisodeWriter("imported") as writer:
         writer.add_episode({"observation": np.zeros((4, 2)), "action": np.zeros((3, 2))})
     assert (count(learn(range(2), name="imported")), count("imported", round=-1)) == (5, 1)
+
+
+def test_an_import_with_rounds_on_top_can_be_repeated(restart, tmp_path):
+    with h5py.File(source := tmp_path / "demos.hdf5", "w") as file:
+        file["observations"], file["actions"] = np.random.rand(2, 8, 2)
+        file["rewards"], file["terminals"] = np.ones(8), np.arange(8) % 4 == 3
+    for _ in range(2):
+        restart()
+        assert count(sw.data.import_dataset(source, "buffer", verbose=0)) == 2
+        assert count(learn(range(2))) == 6
 
 
 def test_a_copy_keeps_its_rounds_and_a_merge_of_two_runs_has_none(restart):

@@ -18,6 +18,7 @@ from stable_world.data.schema import column_name
 from stable_world.data.writing.episode_writer import FINAL
 from stable_world.errors import DatasetError
 from stable_world.media.jpeg import Jpeg
+from stable_world.provenance.positions import stand_before_rounds
 
 #: In a run's ``imported_from``: how many earlier episodes of the source had no steps.
 EMPTY = "empty_episodes"
@@ -49,12 +50,15 @@ def next_episode(
     target: Path, source: Source, plan: Plan, identity: dict[str, Json], verbose: int
 ) -> int:
     """The source's first episode that ``target`` lacks. It raises if ``target`` holds others."""
-    reader, columns = DatasetReader(target), identity["columns"]
+    reader, columns = DatasetReader(target, round="latest"), identity["columns"]
     mend = "Use another name, or pass overwrite=True (--overwrite)."
     # For those that were imported under another identity, their numbers here and in the source.
     doubtful, theirs = {}, -1
     for ours in range(len(reader.lengths)):
         origin = reader.run_of(ours).get("imported_from")
+        if origin is None and "round" in reader.run_of(ours) and theirs + 1 == source.episodes:
+            stand_before_rounds(reader.path)  # They were recorded on top of the whole import.
+            break
         if not isinstance(origin, dict) or origin.get("columns", columns) != columns:
             raise DatasetError(
                 f"{target} holds other data, or was imported with other arguments or by an "
