@@ -96,7 +96,11 @@ class DatasetReader:
 
         :meta private:
         """
-        return self.reopened() if self.store.is_outdated() else self
+        if not self.store.is_outdated():
+            return self
+        if (later := self.reopened()).continues(self):
+            later.store.follow(self.store)
+        return later
 
     def continues(self, earlier: "DatasetReader") -> bool:
         """Whether its first episodes are those of a reader that was opened before it.

@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -130,6 +130,10 @@ class Store(ABC):
     @abstractmethod
     def is_beginning_of(self, later: "Store") -> bool:
         """Whether a store that was opened later has these very episodes first."""
+
+    @abstractmethod
+    def follow(self, earlier: Self) -> None:
+        """Have its columns take over the index of a store that is its beginning."""
 
     @abstractmethod
     def open_columns(self, names: Sequence[str]) -> dict[str, Column]: ...

@@ -19,7 +19,8 @@ FILE = "metrics.jsonl"
 SUPERSEDED = "metrics.superseded.jsonl"
 Row = dict[str, Any]
 # Strict JSON has no such numbers, and a diverged loss is just what a log must show.
-_NON_FINITE = ("NaN", "Infinity", "-Infinity")
+# One object for NaN, so that the rows of two equal runs compare equal.
+_NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _ROW_START = b'{"mode": '
 
 
@@ -153,7 +154,7 @@ def _read(path: Path, first: int = 0, stop: int | None = None) -> list[Row]:
                 row = json.loads(line)
             except (ValueError, RecursionError) as error:
                 raise UsageError(f"Line {number} of {path} is not JSON. Delete it.") from error
-            rows.append({k: float(v) if v in _NON_FINITE else v for k, v in row.items()})
+            rows.append({k: _NON_FINITE.get(v, v) if type(v) is str else v for k, v in row.items()})
     return rows
 
 

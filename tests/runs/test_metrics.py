@@ -105,6 +105,12 @@ def test_an_eval_result_logs_directly(tmp_path):
     assert not any("seeds" in key or "observation" in key for key in row)
 
 
+def test_two_runs_that_logged_a_nan_compare_equal(tmp_path):
+    for run in "ab":
+        sw.Logger({}, tmp_path / run).log_dict({"success_rate": float("nan")}, 1)
+    assert sw.runs.read_metrics(tmp_path / "a") == sw.runs.read_metrics(tmp_path / "b")
+
+
 def test_videos_are_kept_in_the_run(tmp_path):
     Image.new("RGB", (4, 4)).save(tmp_path / "env_0.gif")
     logger = sw.Logger({}, tmp_path / "run")

@@ -41,12 +41,25 @@ class ChunkPlaces:
         return cls(np.zeros(count, np.int64), np.zeros(count, np.uint32))
 
 
-def chunk_places(file: PagedFile, dataset: h5py.Dataset) -> ChunkPlaces:
-    """Where the chunks of a column in the root are. Each must hold whole rows."""
+def chunk_places(
+    file: PagedFile, dataset: h5py.Dataset, known: ChunkPlaces | None = None
+) -> ChunkPlaces:
+    """Where the chunks of a column in the root are. Each must hold whole rows.
+
+    ``known`` are its places before rows were appended, which moves none but the last.
+    """
     chunk_rows = dataset.chunks[0]
     count = -(-len(dataset) // chunk_rows)
     if tree := tree_of(file, dataset):
-        return read_tree(file, *tree, count)
+        first = max(0, len(known.sizes) - 1) if known and known.is_sound else 0
+        places = read_tree(file, *tree, count, first)
+        if known:
+            places.offsets[:first], places.sizes[:first] = (
+                known.offsets[:first],
+                known.sizes[:first],
+            )
+            places.skips_filters |= known.skips_filters
+        return places
     places = ChunkPlaces.empty(count)
 
     def note(chunk: h5py.h5d.StoreInfo) -> None:
@@ -93,17 +106,23 @@ def _messages(file: PagedFile, address: int) -> Iterator[tuple[int, bytes]]:
             yield kind, data[position - size : position]
 
 
-def read_tree(file: PagedFile, root: int, sides: tuple[int, ...], count: int) -> ChunkPlaces:
-    """Whatever can be found of ``count`` chunks. No more bytes are read than the file has."""
-    walk = _Walk(file, sides, count)
+def read_tree(
+    file: PagedFile, root: int, sides: tuple[int, ...], count: int, first: int = 0
+) -> ChunkPlaces:
+    """Whatever can be found of ``count`` chunks, from the ``first`` on.
+
+    No more bytes are read than the file has.
+    """
+    walk = _Walk(file, sides, count, first)
     if root != _NOWHERE:
         walk.visit([root], np.array([[0, 2 * _FAR + 2]]), None)
     return walk.finish()
 
 
 class _Walk:
-    def __init__(self, file: PagedFile, sides: tuple[int, ...], count: int) -> None:
+    def __init__(self, file: PagedFile, sides: tuple[int, ...], count: int, first: int) -> None:
         self._file, self._size, self._unread = file, file.size, file.size
+        self._first_key = 2 * first * sides[0]
         self._sides = np.array(sides, np.uint64)
         key = [("size", "<u4"), ("skipped", "<u4"), ("corner", "<u8", (len(sides),))]
         self._entry = np.dtype([*key, ("offset", "<u8")])
@@ -147,7 +166,8 @@ class _Walk:
             offsets = table["offset"][at]
             if level:
                 inner = np.stack([np.maximum(low, own), np.minimum(high, following)], axis=1)
-                self.visit(offsets.tolist(), inner, level - 1)
+                is_wanted = (following > self._first_key) | (not self._first_key)
+                self.visit(offsets[is_wanted].tolist(), inner[is_wanted], level - 1)
             else:
                 self._require(((low <= own) & (own < high) & (own & 1 == 0)).all())
                 self._places.skips_filters |= bool(table["skipped"][at].any())
@@ -163,7 +183,8 @@ class _Walk:
             size = (count + 1) * self._entry.itemsize
             if signature == b"TREE\x01" and level in (None, found) and size <= self._unread:
                 self._unread -= size
-                self._require(self._last.get(found, (_NOWHERE, node)) == (left, node))
+                before = left if self._first_key else _NOWHERE
+                self._require(self._last.get(found, (before, node)) == (left, node))
                 self._last[found] = node, right
                 return found, self._file.read_at(node + _NODE.size, size).ljust(size, b"\0")
         self._places.is_sound = False

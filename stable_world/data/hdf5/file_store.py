@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import h5py
 import numpy as np
@@ -14,6 +15,7 @@ from stable_world.core.progress import notify
 from stable_world.data.hdf5.columns.opening import direct_column, open_column
 from stable_world.data.hdf5.entries import hdf5_errors, opened, read_root
 from stable_world.data.hdf5.episode_index import read_index
+from stable_world.data.hdf5.live_source import LiveSource
 from stable_world.data.hdf5.metadata import read_metadata
 from stable_world.data.hdf5.source import Source
 from stable_world.data.lineage import rounds_of
@@ -113,6 +115,11 @@ class FileStore(Store):
             and later.metadata.get("added_by") == self.metadata.get("added_by")
             and len(later.lengths) >= len(self.lengths)
         )
+
+    def follow(self, earlier: Self) -> None:
+        if isinstance(self._source, LiveSource) and isinstance(earlier._source, LiveSource):
+            added = self.metadata.get("added_columns", ())  # Their saved rows may be filled later.
+            self._source.follow(earlier._source, [*added, *(name + PRESENT for name in added)])
 
     def open_columns(self, names: Sequence[str]) -> dict[str, Column]:
         return self._source.inspect(lambda file: {name: self._open(file, name) for name in names})

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from stable_world.data.commits import locks
 from stable_world.data.commits.history import HDF5_SIGNATURE, State
 from stable_world.data.commits.journal import PagedFile
 from stable_world.data.commits.recovery import pending_journal, recover_if_abandoned
+from stable_world.data.hdf5.checksums import Checksums
 from stable_world.data.hdf5.chunk_index import ChunkPlaces, chunk_places
 from stable_world.data.hdf5.source import Source
 from stable_world.data.store import T
@@ -22,6 +23,8 @@ from stable_world.errors import DatasetError
 #: Seconds for which a reader keeps trying to find a file between two commits.
 READ_PATIENCE = 60.0
 _OPEN_FOR_SWMR_WRITE = 4
+#: By a column's path in the file, and its salt.
+_Places = dict[tuple[str, int | None], ChunkPlaces]
 
 
 class _Status(NamedTuple):
@@ -82,9 +85,17 @@ class LiveSource(Source):
         return self.inspect(lambda _: read() if used_h5py else found)
 
     def chunk_places(self, dataset: h5py.Dataset) -> ChunkPlaces:
-        places = super().chunk_places(dataset)
+        checksums = Checksums.of(dataset)
+        salt = checksums.salt if checksums else None
+        places = chunk_places(self.bytes, dataset, self._inherited.pop((dataset.name, salt), None))
         self._layouts[dataset.name] = places.digest
+        if salt is not None:  # It tells a column from a wider one that took its name.
+            self._found[dataset.name, salt] = places
         return places
+
+    def follow(self, earlier: "LiveSource", rewritten: Collection[str]) -> None:
+        """Take over the places of chunks that were found before the file grew."""
+        self._inherited = {k: v for k, v in earlier._found.items() if k[0][1:] not in rewritten}
 
     def __getstate__(self) -> dict[str, object]:
         return {
@@ -160,6 +171,8 @@ class LiveSource(Source):
     def _open(self) -> None:
         super().__init__(self.path, PagedFile(self.path))
         self._inode = os.fstat(self.bytes.descriptor).st_ino
+        self._found: _Places = {}
+        self._inherited: _Places = {}
         # From version 2 on, HDF5's superblock has its version in byte 8 and its flags in byte 11.
         head = self.bytes.read_at(0, 12).ljust(12, b"\0")
         has_flags = head.startswith(HDF5_SIGNATURE) and head[8] >= 2

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -73,6 +74,10 @@ class ShardStore(Store):
             and np.array_equal(self._first_rows[:-1], later._first_rows[: len(self._shards)])
             and all(a.is_beginning_of(b) for a, b in zip(self._shards, later._shards, strict=False))
         )
+
+    def follow(self, earlier: Self) -> None:
+        for shard, old in zip(self._shards, earlier._shards, strict=False):
+            shard.follow(old)
 
     def open_columns(self, names: Sequence[str]) -> dict[str, Column]:
         for name in names:

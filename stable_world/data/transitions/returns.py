@@ -52,7 +52,9 @@ class Roles:
         keys = observation_columns(reader) if keys is None else keys
         reward = ["reward"] if "reward" in reader.kinds else []
         names = list(dict.fromkeys([*keys, *reader.action_columns, *reward]))
-        reader.prepare(names)
+        masks = (key + PRESENT for key in names)
+        # In one go, since each opens the file.
+        reader.prepare([*names, *(key for key in (*masks, "terminated") if key in reader.kinds)])
         outcomes = [key for key in names if is_outcome(reader, key)]
         earned = [key for key in outcomes if is_reward(key)]
         owners = {key: key.removesuffix(PRESENT) for key in names}

@@ -40,6 +40,23 @@ def test_a_tree_that_hdf5_built_in_any_order_is_sound(tmp_path, libver, seed):
     ]
 
 
+@pytest.mark.parametrize("before", [0, 1, 57, 64, 3249, 9000])
+def test_after_an_append_only_the_end_of_the_tree_is_read(tmp_path, before):
+    path, found = tmp_path / "tree.h5", []
+    for rows in (before, before + 130):
+        with h5py.File(path, "a") as file:
+            column = file.require_dataset("x", (0,), "u1", chunks=(1,), maxshape=(None,))
+            column.resize((rows,))
+            column[before if found else 0 :] = 1
+        with h5py.File(path) as file, PagedFile(path) as raw:
+            found.append(chunk_places(raw, file["x"]))
+            continued, tree = chunk_places(raw, file["x"], found[0]), tree_of(raw, file["x"])
+    assert continued.is_sound and continued.digest == found[1].digest
+    metered = Metered(path.read_bytes())
+    metered.allowance = 16_000
+    assert read_tree(metered, *tree, rows, before).is_sound
+
+
 class Metered:
     """A file in memory that allows a parser twice its size, as a cap on time."""
 

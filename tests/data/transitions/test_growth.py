@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 import stable_world as sw
+from stable_world.data.hdf5 import chunk_index
 from stable_world.data.reader import DatasetReader
 from stable_world.data.transitions import table
 from stable_world.errors import NotFoundError, UsageError
@@ -64,6 +65,20 @@ def test_each_row_is_read_once(made, rows_read):
         for seed in range(2):
             (replay or sw.data.Transitions("steps")).sample(4, seed)
     assert rows_read == [10] * 3
+
+
+def test_frames_of_old_episodes_are_found_without_reading_their_index_again(monkeypatch):
+    def filmed(number):
+        frames = np.zeros((151, 16, 16, 3), np.uint8) + np.uint8(number)
+        return episode(number, 150, pixels=frames)
+
+    replay, firsts = sw.data.Transitions(written([filmed(0)]), ["pixels"]), []
+    replay.sample(1)
+    written([filmed(1)])
+    read_tree = chunk_index.read_tree
+    monkeypatch.setattr(chunk_index, "read_tree", lambda *a: firsts.append(a[4]) or read_tree(*a))
+    assert replay[:]["next.pixels"][:, 0, 0, 0].tolist() == [0] * 150 + [1] * 150
+    assert 150 in firsts
 
 
 def test_steps_before_the_last_are_not_read(rows_read):
