@@ -41,7 +41,7 @@ class Transitions:
 
     Args:
         dataset: A name, a path or any other source that ``load_dataset`` takes, which need not
-            exist yet. Of an ``HDF5Dataset`` or a split, it covers the episodes that this has.
+            exist yet. Of an ``HDF5Dataset`` or a split, it takes just the episodes.
         keys: The columns to give. By default the env's observation, or where the file does not say
             what that is, all numbers and frames that were observed. A policy's output, such as
             ``policy.logp``, goes with the action and has no ``next``.
@@ -157,9 +157,9 @@ class _Feed:
     ) -> None:
         self._request, self._lock = request, threading.Lock()
         reader, episodes = open_dataset(dataset, cache_dir, round)
-        #: It has new episodes only once its own ``refresh`` has taken them in.
-        self._choice = dataset if hasattr(dataset, "reader") else None
-        self._follows_file = self._choice is None and reader is not dataset
+        #: A dataset object has new episodes only once its own ``refresh`` has taken them in.
+        self._choice = dataset if getattr(dataset, "reader", None) is reader else None
+        self._follows_file = self._choice is None and dataset is not reader
         self._table = Table(reader, episodes, request)
 
     def table(self) -> Table:
