@@ -68,7 +68,7 @@ class _LearnerWalk(Walk):
         is_array = hasattr(type(thing), "__array__")  # NumPy's or JAX's.
         if not (is_tensor or (is_array and str(getattr(thing, "dtype", "")).startswith("float"))):
             return super()._digest(thing)
-        values = (thing.detach() if is_tensor else np.asarray(thing)).reshape(-1)
+        values: Any = (thing.detach() if is_tensor else np.asarray(thing)).reshape(-1)
         values = values[:: max(1, len(values) // _SAMPLES)]
         values = values.float().cpu().numpy() if is_tensor else values
         # Large constants, such as the bounds of a space, must not drown the weights.

@@ -96,8 +96,8 @@ class Request:
             for run, end in zip(known, ends, strict=True):
                 if not self._differences(run):
                     return Plan(run, end - run["first_episode"], end - run["first_episode"], runs)
-        is_unfinished = last.get("mode") == "append" and done < last["episodes"] == wanted
-        if is_resume or (is_unfinished and last.get("steps") == self.steps):
+        is_unfinished = last.get("mode") == "append" and done < wanted and self._asks_as(last)
+        if is_resume or is_unfinished:
             if not (differing := self._differences(last)):
                 total = wanted - last["first_episode"] * is_resume
                 return self._continued(stored, runs, done, total)
@@ -116,6 +116,12 @@ class Request:
                 )
         self._check_same_file(stored, runs)
         return None
+
+    def _asks_as(self, run: Run) -> bool:
+        """Whether the call asks for as much as the run's did."""
+        if self.steps or "steps" in run:
+            return run.get("steps") == self.steps
+        return run["episodes"] == self.episodes
 
     def _check_same_file(self, stored: DatasetReader, runs: list[Run]) -> None:
         with_env = [run for run in runs if "env" in run]  # Another library's episodes do not say.

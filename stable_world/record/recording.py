@@ -298,6 +298,9 @@ class _Recording:
             for number, rows in zip(seeds - self._run["seed"], lengths, strict=True):
                 batches.add(int(number), int(rows) - 1)
 
+    def _spec_in(self, tries: range, place: int) -> EpisodeSpec:
+        return self.spec(tries[place])
+
     def _waves(self, done: int, failed: list[Episode]) -> Iterator[Iterator[Wave]]:
         """The waves that hold the tries from ``done`` on, for one run of the engine at a time."""
         engine, run = self._engine, self._run
@@ -306,7 +309,7 @@ class _Recording:
                 if "round" in run:
                     check_room(run["round"], tries.stop)
                 wanted = range(max(0, done - tries.start), len(tries))
-                yield engine.waves(lambda n, of=tries: self.spec(of[n]), len(tries), wanted)
+                yield engine.waves(partial(self._spec_in, tries), len(tries), wanted)
             return
         count = MAX_EPISODES if "keep" in run else self._plan.total  # The caller stops at enough.
         while done < (total := tried(run, count + len(failed))):

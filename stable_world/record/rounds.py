@@ -113,8 +113,7 @@ class RoundRequest(Request):
         if total > done and run is runs[-1] and "seed" in run:
             return self._continued(stored, runs, done, total)
         # A script may have gone on to its next round after an error.
-        is_repeated = self.steps == run.get("steps") and (self.steps or total == run["episodes"])
-        if total != done and not is_repeated:
+        if total != done and not self._asks_as(run):
             steps = stored.lengths[run["first_episode"] : end].sum() - done
             raise DatasetError(
                 f"{name} has {done} episodes with {steps} steps, which is "
@@ -142,8 +141,8 @@ class RoundRequest(Request):
         is_same = not plan.done or self._has_same_policy(plan.run)
         if plan.done and not same_policy:
             self._check_same_code(plan.run)
-            if not (is_same or self._is_near(plan.run) or (is_resumed and has_passed)):
-                self._tell_of_other_weights(is_refused=is_in_step and not is_resumed)
+            if not (is_same or (is_resumed and has_passed)):
+                self._check_weights(plan.run, is_in_doubt=is_in_step and not is_resumed)
         _in_step[self.path] = self.round if is_in_step and is_same else -1
         positions.move_to(self.path, self.round)
         if plan.done < plan.total:
@@ -154,11 +153,6 @@ class RoundRequest(Request):
         now = self.settings["identity"]["policy"]
         return now is not None and now == run["identity"].get("policy")
 
-    def _is_near(self, run: Run) -> bool:
-        then, now = run["learner"], self.settings["learner"]
-        is_known = now["form"] is not None or bool(now["sketch"])
-        return is_known and then["form"] == now["form"] and are_near(then["sketch"], now["sketch"])
-
     def _check_same_code(self, run: Run) -> None:
         then, now = (
             {part: each["identity"].get(part) for part in self.parts}
@@ -168,16 +162,21 @@ class RoundRequest(Request):
         if reason := why_not_same(then, now):
             raise self._refusal(reason)
 
-    def _tell_of_other_weights(self, is_refused: bool) -> None:
-        if is_refused:
+    def _check_weights(self, run: Run, is_in_doubt: bool) -> None:
+        then, now = run["learner"], self.settings["learner"]
+        is_near = are_near(then["sketch"], now["sketch"])
+        if is_in_doubt and not (now["form"] or now["sketch"]):
+            raise self._refusal("it cannot be told whether the policy has changed")
+        if is_in_doubt and not (is_near and then["form"] == now["form"]):
             raise self._refusal("the policy's weights or values have changed")
-        warn(
-            "rounds_of_other_weights",
-            "This run goes on with rounds of {path} that other weights have recorded. That is as "
-            "it should be if its training does not repeat exactly, as on a GPU. Else another "
-            "experiment has written to this file.",
-            path=self.path,
-        )
+        if not is_near:
+            warn(
+                "rounds_of_other_weights",
+                "This run goes on with rounds of {path} that other weights have recorded. That is "
+                "as it should be if its training does not repeat exactly, as on a GPU. Else "
+                "another experiment has written to this file.",
+                path=self.path,
+            )
 
     def _refusal(self, reason: str) -> DatasetError:
         return DatasetError(

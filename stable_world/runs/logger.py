@@ -176,7 +176,7 @@ class Logger:
                 step=step,
                 interaction_step=interaction_step,
                 metric_rows=self._metrics.count,
-                rounds=self._positions and self._positions.save(),
+                rounds=self._positions.save() if self._positions else {},
             )
             gather_ranks(folder)
 

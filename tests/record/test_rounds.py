@@ -5,6 +5,7 @@ import random
 import gymnasium as gym
 import h5py
 import numpy as np
+import psutil
 import pytest
 
 import stable_world as sw
@@ -147,6 +148,21 @@ def test_another_experiment_is_refused(changes, words, restart):
         learn(range(3), **changes)
 
 
+def test_a_script_that_resumes_between_collecting_and_training_reads_what_it_did(tmp_path, restart):
+    import torch
+
+    model = torch.nn.Linear(1, 1)
+    with sw.Logger({}, tmp_path) as logger:
+        learn(range(2))
+        logger.save_checkpoint(1, model, None)
+        learn([2, 3])
+    restart()
+    with sw.Logger({}, tmp_path) as logger:
+        logger.load_last_training_state(model, None)
+        assert count() == 4
+        assert count(learn([1], WEIGHTS + 1)) == 4
+
+
 def test_a_loop_that_forgets_to_count_is_refused(tmp_path):
     with sw.Logger({}, tmp_path):
         in_round(0, policy=linear(WEIGHTS[0]))
@@ -219,9 +235,7 @@ def test_our_policies_need_not_act_in_a_repeated_round(make):
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["workers", "env_workers"])
-def test_workers_get_each_rounds_weights_and_stay(kind, restart):
-    import psutil
-
+def test_workers_get_each_rounds_weights_and_stay(kind):
     weights, processes = np.zeros((2, 2)), []
     for name, arguments in [("here", {}), ("there", {kind: 2})]:
         with world_of(policy=linear(weights), **arguments) as world:
@@ -234,8 +248,6 @@ def test_workers_get_each_rounds_weights_and_stay(kind, restart):
 
 
 def test_a_repeated_round_starts_no_workers(restart):
-    import psutil
-
     in_round(0)
     restart()
     with world_of(workers=2) as world:

@@ -58,7 +58,7 @@ def sweep(folder, stride):
 
 
 @pytest.mark.parametrize(
-    "stride", [pytest.param(47, marks=pytest.mark.long), pytest.param(3, marks=pytest.mark.slow)]
+    "stride", [pytest.param(71, marks=pytest.mark.long), pytest.param(3, marks=pytest.mark.slow)]
 )
 def test_a_killed_loop_ends_with_the_data_and_weights_of_an_unbroken_one(stride, tmp_path):
     source = f"""

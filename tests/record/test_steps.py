@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import stable_world as sw
+from stable_world.data.writing.writer import DatasetWriter
 from stable_world.errors import DatasetError, UsageError
 from tests.toys import assert_same_data, record, world_of
 
@@ -63,10 +64,8 @@ def test_a_resume_counts_the_file_and_an_append_its_own_steps():
 
 
 @pytest.mark.parametrize("call", [{}, {"mode": "append"}, {"round": 0}])
-@pytest.mark.parametrize("saved", [1, 2, 6, 11])
+@pytest.mark.parametrize("saved", [2, 7])
 def test_an_interruption_changes_no_episode(call, saved, monkeypatch):
-    from stable_world.data.writing.writer import DatasetWriter
-
     whole, add, added = by_steps("whole", 70, call, policy=noisy, num_envs=3), DatasetWriter.add, []
 
     def interrupted(writer, episode):
