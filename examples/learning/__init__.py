@@ -1,1 +1,1 @@
-"""What the two training examples share: an image encoder and a resumable loop."""
+"""What the training examples share: their flags, an image encoder and a resumable loop."""
