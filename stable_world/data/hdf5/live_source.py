@@ -36,6 +36,7 @@ class LiveSource(Source):
     """Reads need no lock to be right: each is checked afterwards, and repeated if need be."""
 
     path: Path
+    _inherited: _Places
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -172,7 +173,7 @@ class LiveSource(Source):
         super().__init__(self.path, PagedFile(self.path))
         self._inode = os.fstat(self.bytes.descriptor).st_ino
         self._found: _Places = {}
-        self._inherited: _Places = {}
+        self._inherited = {}
         # From version 2 on, HDF5's superblock has its version in byte 8 and its flags in byte 11.
         head = self.bytes.read_at(0, 12).ljust(12, b"\0")
         has_flags = head.startswith(HDF5_SIGNATURE) and head[8] >= 2

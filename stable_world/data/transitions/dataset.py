@@ -63,6 +63,9 @@ class Transitions:
         ([4.0, 4.0], (64,))
     """
 
+    _request: Request
+    _source: tuple[DatasetLike, PathLike | None, Round]
+
     def __init__(
         self,
         dataset: DatasetLike,
