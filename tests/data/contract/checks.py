@@ -147,5 +147,6 @@ def _assert_transitions(path, recording, written):
     replay = sw.data.Transitions(path, [key], n_step=2, gamma=0.5)
     assert len(replay) == len(expected)
     if expected:
-        columns = [values for name, values in replay[:].items() if not name.endswith(".present")]
+        batch, names = replay[:], (key, f"next.{key}", "action", "reward", "discount")
+        columns = [batch[name] for name in names if name in batch]
         assert_allclose(np.column_stack(columns), expected, rtol=1e-6)
