@@ -5,7 +5,7 @@ Each of two horizons is trained three times. Kill it at any moment: the same com
 """
 
 from argparse import Namespace
-from pathlib import Path
+from itertools import product
 
 import torch
 from learning.loop import parse_config
@@ -77,7 +77,8 @@ def learn(world, cfg, logger):
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-        logger.log_dict({"loss": loss}, done := round + 1)
+        done = round + 1
+        logger.log_dict({"loss": loss}, done)
 
         world.set_policy(planner)
         # Each seed has episodes of its own, so that their luck shows in the spread between runs.
@@ -90,16 +91,16 @@ def learn(world, cfg, logger):
 
 def main():
     cfg = parse_config(DEFAULTS, __doc__)
+    # These are no settings of a run, so more seeds can be added later.
     out, seeds = vars(cfg).pop("out"), range(vars(cfg).pop("seeds"))
     torch.set_num_threads(1)  # More are slower for so small a model.
     runs = {f"horizon {horizon}": [] for horizon in HORIZONS}
     with sw.World("Pendulum-v1", num_envs=20, action_repeat=REPEAT, verbose=0) as world:
-        for horizon, folders in zip(HORIZONS, runs.values(), strict=True):
-            for seed in seeds:
-                run = Namespace(**vars(cfg), horizon=horizon, seed=seed)
-                folders.append(Path(out, f"horizon{horizon}-seed{seed}"))
-                with sw.Logger(run, folders[-1], keep_last=1) as logger:
-                    learn(world, run, logger)
+        for horizon, seed in product(HORIZONS, seeds):
+            run = Namespace(**vars(cfg), horizon=horizon, seed=seed)
+            with sw.Logger(run, f"{out}/horizon{horizon}-seed{seed}", keep_last=1) as logger:
+                learn(world, run, logger)
+            runs[f"horizon {horizon}"].append(logger.log_dir)
         world.set_policy(sw.policy.RandomPolicy())
         result = world.evaluate(len(seeds) * cfg.eval_episodes, seed=EVAL_SEED)
         print(f"Random: return {result['episode_returns'].mean():.0f}")

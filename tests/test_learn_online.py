@@ -10,12 +10,14 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections import Counter
 
 import pytest
 import torch
 
 import stable_world as sw
+from stable_world.errors import StableWorldWarning
 from tests.test_examples import run
 from tests.toys import ROOT, assert_same_data
 
@@ -55,6 +57,7 @@ def live(arguments, now, seconds, kill):
     watch(sw.data.Transitions, "sample", "training", after="training")
     watch(sw.World, "evaluate", "evaluating")
     watch(sw.Logger, "save_checkpoint", "saving")
+    warnings.simplefilter("error", StableWorldWarning)
     sys.path.insert(0, str(ROOT / "examples"))
     sys.argv[1:] = map(str, arguments)
     runpy.run_path(str(ROOT / "examples" / "learn_online.py"), run_name="__main__")
