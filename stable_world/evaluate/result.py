@@ -47,6 +47,7 @@ _PER_TASK = _OF_STARTS | {"counted": bool}
 RESERVED_KEYS = (
     *("episode_count", "success_rule", "success_rate", "success_ci", "metrics", "warnings"),
     *("success_rate_all", "success_ci_all", "errors", "distinct_starts", "fixed_starts"),
+    "clusters",
     *_PER_EPISODE,
     *_PER_TASK,
 )
@@ -82,6 +83,7 @@ class EvalResult(dict[str, Any]):
     - ``metrics``, ``warnings``, ``errors``: as the attributes of those names.
     - ``distinct_starts``, ``fixed_starts``: how many different starts there were, and whether they
       repeat with the same episode each time. Intervals then count each start once.
+    - ``clusters``, only if some episodes count together: a label for each, which those share.
     - For tasks, also ``episodes_idx``, ``start_steps``, ``start_methods`` and ``start_errors``:
       where each began, how the env was put there, and how far from the record it was. The rate and
       the means are of the tasks that ``counted`` marks, those not solved at their start.
@@ -339,6 +341,8 @@ class EvalResult(dict[str, Any]):
         :meta private:
         """
         counted = self.counted
+        if (clusters := self.clusters) is not None:  # As a key, it is in ``{**result}`` too.
+            self["clusters"] = clusters.tolist()
         self["success_rate"], self["success_ci"] = self._rate(counted)
         if "counted" in self:
             self["success_rate_all"], self["success_ci_all"] = self._rate(np.ones_like(counted))

@@ -286,7 +286,7 @@ class Logger:
         row |= entries
         self._metrics.append(row, custom_step_key or "step", redoes=not self._awaits_resume)
         if self.wandb:
-            self.wandb.log(row, custom_step_key or "step")
+            self.wandb.log(metrics.without_episodes(row), custom_step_key or "step")
 
     def log_video(
         self, video_path: PathLike, step: int, mode: str = "eval", *, name: str | None = None

@@ -1,9 +1,11 @@
 """``metrics.jsonl``: one flat JSON object per ``log_dict``, with no step twice after a resume."""
 
+import base64
 import itertools
 import json
 import math
 import os
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,8 @@ from stable_world.runs.files import full_disk_named
 FILE = "metrics.jsonl"
 SUPERSEDED = "metrics.superseded.jsonl"
 Row = dict[str, Any]
+#: Ends the key of an evaluation's episodes. They are packed into text, so that the row stays flat.
+_EPISODES = "#episodes"
 # Strict JSON has no such numbers, and a diverged loss is just what a log must show.
 # One object for NaN, so that the rows of two equal runs compare equal.
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
@@ -37,10 +41,31 @@ def read_metrics(log_dir: PathLike, mode: str | None = None) -> list[Row]:
     Raises:
         NotFoundError: The folder has no ``metrics.jsonl``.
     """
+    return [without_episodes(row) for row in stored_rows(log_dir) if mode in (None, row["mode"])]
+
+
+def stored_rows(log_dir: PathLike) -> list[Row]:
     path = Path(log_dir).expanduser() / FILE
     if not path.is_file():
         raise NotFoundError(f"There is no {FILE} in {path.parent}. Give a Logger's log_dir.")
-    return [row for row in _read(path) if mode in (None, row["mode"])]
+    return _read(path)
+
+
+def without_episodes(row: Row) -> Row:
+    return {key: value for key, value in row.items() if not key.endswith(_EPISODES)}
+
+
+def episodes_behind(row: Row, key: str) -> list[tuple[Any, Any, float]]:
+    """Each episode's start, cluster and score, if the row's ``key`` is an evaluation's mean."""
+    for prefix in (each.removesuffix(_EPISODES) for each in row if each.endswith(_EPISODES)):
+        if key.startswith(prefix):
+            names, *episodes = json.loads(
+                zlib.decompress(base64.b64decode(row[prefix + _EPISODES]))
+            )
+            if (name := key.removeprefix(prefix)) in names:
+                column = names.index(name)
+                return [(each[0], each[1], each[column]) for each in episodes]
+    return []
 
 
 def scalars(values: Mapping[str, Any], prefix: str = "") -> Row:
@@ -159,19 +184,36 @@ def _read(path: Path, first: int = 0, stop: int | None = None) -> list[Row]:
 
 
 def _summary(result: Mapping[str, Any]) -> Row:
-    """An ``EvalResult``'s rate and metrics with their intervals, and the mean of other numbers."""
-    summary = {}
+    """An ``EvalResult``'s rate and means, their intervals, and the episodes that they are of."""
+    summary, scores = {}, {"success_rate": 100 * np.asarray(result["episode_successes"])}
     for key, value in result.items():
         if key == "success_ci":
             summary["success_ci_low"], summary["success_ci_high"] = value
         elif np.isscalar(value):
             summary[key] = value
         elif key not in ("seeds", "episode_successes") and _is_list_of_numbers(value):
-            summary[f"mean_{key}"] = value.mean()
+            summary[f"mean_{key}"], scores[f"mean_{key}"] = value.mean(), value
     for name, metric in result.get("metrics", {}).items():
-        summary[f"mean_{name}"] = metric["mean"]
+        summary[f"mean_{name}"], scores[f"mean_{name}"] = metric["mean"], metric["values"]
         summary[f"{name}_ci_low"], summary[f"{name}_ci_high"] = metric["ci"]
+    if np.shape(result.get("seeds")) == scores["success_rate"].shape:
+        summary[_EPISODES] = _packed(result, scores)
     return summary
+
+
+def _packed(result: Mapping[str, Any], scores: Mapping[str, np.ndarray]) -> str:
+    """A table with headings, and a line for each episode that counts."""
+    seeds = starts = np.asarray(result["seeds"])
+    if "start_steps" in result:
+        starts = np.c_[result["episodes_idx"], result["start_steps"]]
+    columns = {"start": starts, "cluster": np.asarray(result.get("clusters", starts))}
+    columns |= {name: each for name, each in scores.items() if len(each) == len(seeds)}
+    counted = result.get("counted", slice(None))
+    table = [
+        list(columns),
+        *zip(*(each[counted].tolist() for each in columns.values()), strict=True),
+    ]
+    return base64.b64encode(zlib.compress(json.dumps(table).encode())).decode()
 
 
 def _is_list_of_numbers(value: object) -> bool:

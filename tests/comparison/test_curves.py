@@ -1,6 +1,7 @@
 """Learning curves, and the files that training leaves behind."""
 
 import json
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from stable_world.comparison.analysis.bounds import Bounds
 from stable_world.comparison.analysis.curves import Curves, Logged, band_of
 from stable_world.comparison.analysis.sections import Analysis
 from stable_world.errors import UsageError
+from stable_world.evaluate.means import sample_of
 from stable_world.evaluate.results import Cell, Results
 from stable_world.evaluate.variance import Sample, mean_and_error
 from tests.comparison.test_compare import Chance, Coin
@@ -87,8 +89,8 @@ def test_the_verdict_is_on_the_last_step_with_the_area_beside_it(tmp_path, form)
     band, expected = curves["policies"]["b"], reference_stats.ttest_1samp(CURVES[1], 0)
     assert band["x"] == list(STEPS) and band["area"] == pytest.approx(areas[1].mean())
     assert [band["low"], band["high"]] == pytest.approx(np.array(expected.confidence_interval()))
-    assert f"at {curves['x']} 100" in said(report)
-    assert f"at {curves['x']} 100" in report.paper_files()["table.tex"].splitlines()[0]
+    assert f"at {curves['x']} = 100" in said(report)
+    assert f"at {curves['x']} = 100" in report.paper_files()["table.tex"].splitlines()[0]
 
 
 def test_a_run_that_ends_early_sets_the_step_and_is_named(tmp_path):
@@ -97,13 +99,14 @@ def test_a_run_that_ends_early_sets_the_step_and_is_named(tmp_path):
         report = sw.compare_results(saved(tmp_path / "curves.csv", curves), x="step")
     gap = np.diff(CURVES[:, :, 5].mean(1)).item()
     assert report.pairs[0]["metric_difference"] == pytest.approx(gap)
-    assert "at step 50" in report.document().subtitle
+    assert "at step = 50" in report.document().subtitle
 
 
 def test_one_run_of_each_has_no_band_and_no_verdict(tmp_path):
     report = sw.compare_results(saved(tmp_path / "curves.csv", by_run(CURVES[:, :1])), x="step")
     assert np.isnan(report.to_dict()["curves"]["policies"]["a"]["low"]).all()
     assert report.pairs[0]["verdict"] == "undecided" and "several training runs" in said(report)
+    assert "only a mean" in said(report)
 
 
 def test_logging_more_often_gains_nothing(tmp_path):
@@ -204,7 +207,7 @@ def test_logged_evaluations_are_curves_of_success_or_return(tmp_path, scenarios)
         curves = report.to_dict()["curves"]
         assert curves["policies"]["a"]["mean"][-1] == pytest.approx(last)
         assert (curves["last_step"], [*curves["scenarios"]]) == (7, [*filter(None, scenarios)])
-        assert "how lucky their episodes were" in " ".join(str(report).split())
+        assert "only a mean" not in said(report)
 
 
 def test_the_command_line_draws_curves_of_a_loss(tmp_path, capfd):
@@ -294,7 +297,10 @@ def drawn(rng, runs, tasks, gain, are_regular):
 
 def decided(experiments, runs, tasks):
     """In percent, for the last step and the area. The report's test is run on all at once."""
-    scores = [[(n.values[cell][-1], n.area(cell)) for cell in n.values] for n in experiments]
+    scores = [
+        [(each["return"][0], n.area(cell)["return"][0]) for cell, each in n.final.items()]
+        for n in experiments
+    ]
     places = np.arange(runs * tasks)
     first, second = (
         Sample(side, *np.divmod(places, tasks), places + number * len(places))
@@ -319,8 +325,13 @@ def test_equal_methods_are_seldom_told_apart_and_bands_cover(repeats, runs, task
     errors, power = decided(equal, runs, tasks), decided(unequal, runs, tasks)[0]
     steps = np.concatenate([each.steps["0"] for each in equal])
     cells = equal[0].final.by("policy")["a"]
-    values = {cell: np.concatenate([each.values[cell] for each in equal]) for cell in cells}
-    band = band_of(steps, values, Bounds(-np.inf, np.inf))
+    values = [
+        np.concatenate([np.interp(n.steps["0"], n.runs[c].steps, n.runs[c].means) for n in equal])
+        for c in cells
+    ]
+    layout = sample_of(cells, "return")
+    samples = [replace(layout, values=each) for each in np.transpose(values)]
+    band = band_of(steps, samples, Bounds(-np.inf, np.inf), False)
     truth = 100 - 50 * (np.exp(-steps / 20) + np.exp(-steps / 40))
     covered = 100 * np.mean((band["low"] <= truth) & (truth <= band["high"]))
     print(f"{errors=} {covered=:.1f} {power=:.0f}")

@@ -10,7 +10,7 @@ from PIL import Image
 
 import stable_world as sw
 from stable_world.errors import MissingDependencyError, UsageError
-from tests.toys import notices_of
+from tests.toys import notices_of, world_of
 
 CFG = {"policy": {"name": "bc"}, "dataset": "my/rooms", "env": {"id": "sw/TwoRoom-v0"}, "seed": 0}
 
@@ -61,7 +61,9 @@ def test_a_resumed_run_keeps_its_id_and_uploads_models_unless_told_not_to(tmp_pa
     with sw.Logger({**CFG, "wandb": {**offline, "tags": ["mine"]}}, run) as logger:
         logger.log_dict({"loss": 0.5}, 1)
         logger.save_checkpoint(1, model, None)
-        logger.log_dict({"reward": 2, "frames": 64}, mode="eval", custom_step_key="frames")
+        with world_of("CartPole-v1") as world:
+            values = {**world.evaluate(2), "reward": 2, "frames": 64}
+        logger.log_dict(values, mode="eval", custom_step_key="frames")
         logger.log_video(tmp_path / "clip.gif", 1)
     first = next(run.glob("wandb/offline-run-*/*.wandb")).rename(tmp_path / "first")
     with sw.Logger({**CFG, "wandb": {**offline, "disable_artifact": True}}, run) as logger:
@@ -78,6 +80,7 @@ def test_a_resumed_run_keeps_its_id_and_uploads_models_unless_told_not_to(tmp_pa
     assert (list(started.tags), started.run_group) == ([*tags, "mine"], "-".join(tags))
     loss, reward, video = history(first)
     assert (loss["train/loss"], loss["train/step"], reward["eval/reward"]) == (0.5, 1, 2)
+    assert "eval/mean_return" in reward and "eval/#episodes" not in reward
     assert any(key.startswith("eval/video/clip") for key in video)
     assert history(second)[0]["train/loss"] == 0.25
     axes = {metric.name: metric.step_metric for metric in records(first, "metric")}

@@ -1,16 +1,19 @@
 """Reads what training leaves behind: a Logger's folder, and the files of Stable-Baselines3."""
 
 import csv
+import itertools
 import json
+import math
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from stable_world.comparison.analysis.curves import STEP, Logged
 from stable_world.errors import UsageError, unknown_name
-from stable_world.evaluate.results import ONE_ENV, Scores
+from stable_world.evaluate.results import ONE_ENV, Scores, numbered
+from stable_world.runs.metrics import Row, episodes_behind, stored_rows, without_episodes
 
 #: What Stable-Baselines3's files may call their only count of training.
 _STEPS = (None, STEP, "timesteps")
@@ -36,10 +39,8 @@ def read_log(path: Path, metric: str | None, x: str | None) -> Scores | dict[str
 
 
 def _logger_run(folder: Path, metric: str | None, x: str) -> Logged | dict[str, Logged]:
-    from stable_world.runs.metrics import read_metrics
-
-    rows = read_metrics(folder)
-    keys = list(dict.fromkeys(key for row in rows for key in row if key != "mode"))
+    rows = stored_rows(folder)
+    keys = list(without_episodes({key: None for row in rows for key in row if key != "mode"}))
     if x not in keys:
         raise unknown_name(f"x in {folder}:", x, keys)
     # A suite's evaluation is logged under each scenario's name.
@@ -48,8 +49,8 @@ def _logger_run(folder: Path, metric: str | None, x: str) -> Logged | dict[str, 
     for prefix in [""] if "" in prefixes or metric in keys else prefixes or [""]:
         for name in [metric] if metric else ["success", "return", "score"]:
             spellings = name, *_OF_EVALUATIONS.get(name, [f"mean_{name}"])
-            if curve := _curve(rows, x, [prefix + each for each in spellings]):
-                found[prefix.removesuffix("/")] = Logged({name: curve[1]}, steps=curve[0])
+            if curve := _curve(rows, x, name, [prefix + each for each in spellings]):
+                found[prefix.removesuffix("/")] = curve
                 break
         else:
             raise UsageError(
@@ -59,17 +60,21 @@ def _logger_run(folder: Path, metric: str | None, x: str) -> Logged | dict[str, 
     return found.get(ONE_ENV) or found
 
 
-def _curve(
-    rows: Sequence[Mapping[str, object]], x: str, keys: Sequence[str]
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The steps and values of the first key that has any, in evaluations before training."""
-    for mode in ("eval", "train"):
-        for key in keys:
-            pairs = [(row.get(x), row.get(key)) for row in rows if row["mode"] == mode]
-            pairs = [pair for pair in pairs if all(isinstance(n, int | float) for n in pair)]
-            steps, values = np.array(pairs, float).reshape(-1, 2).T
-            if not np.isnan(values).all():
-                return steps, values
+def _curve(rows: Sequence[Row], x: str, name: str, keys: Sequence[str]) -> Logged | None:
+    """That of the first key that has any values, in evaluations before training."""
+    for mode, key in itertools.product(("eval", "train"), keys):
+        points = [
+            (row[x], *episode)
+            for row in rows
+            if row["mode"] == mode and all(isinstance(row.get(n), int | float) for n in (x, key))
+            for episode in episodes_behind(row, key) or [(None, None, row[key])]
+        ]
+        if not all(math.isnan(each[-1]) for each in points):
+            steps, starts, clusters, values = zip(*points, strict=True)
+            scores = {name: np.array(values, float)}
+            return Logged(
+                scores, numbered(starts), numbered(clusters), steps=np.array(steps, float)
+            )
     return None
 
 

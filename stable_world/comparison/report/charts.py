@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from markupsafe import Markup
 
 from stable_world import pages
@@ -30,6 +31,8 @@ class Axis:
     title: str = ""
     #: For ticks that count places, what each stands for.
     names: Sequence[str] = ()
+    #: Where it ends, if not at its last tick.
+    end: float | None = None
 
     @classmethod
     def of(cls, values: Iterable[float], title: str = "", is_percent: bool = False) -> "Axis":
@@ -44,9 +47,18 @@ class Axis:
         numbers = range(math.floor(low / step), math.ceil(high / step) + 1)
         return cls([n * step for n in numbers], title)
 
+    @classmethod
+    def across(cls, xs: Sequence[float], title: str) -> "Axis":
+        """One that ends with the last of these rising values."""
+        ticks = cls.of(xs).ticks
+        if ticks[-1] > xs[-1] and len(ticks) < 5:  # Too few would be left.
+            ticks = np.linspace(ticks[0], ticks[-1], 2 * len(ticks) - 1).tolist()
+        return cls([each for each in ticks if each <= xs[-1]], title, end=xs[-1])
+
     def at(self, value: float) -> float:
-        """From 0 at the first tick to 100 at the last."""
-        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        """From 0 at the first tick to 100 at the end."""
+        end = self.ticks[-1] if self.end is None else self.end
+        share = (value - self.ticks[0]) / (end - self.ticks[0])
         return round(100 * min(1, max(0, share)), 2)
 
     def label(self, tick: float) -> str:

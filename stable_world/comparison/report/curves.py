@@ -27,25 +27,25 @@ class CurveReport:
     @cached_property
     def _passes_one(self) -> bool:
         """Users may have logged a rate as a share."""
-        return any(each.max() > 1 for each in self.curves.values.values())
+        return any(run.means.max() > 1 for run in self.curves.runs.values())
 
     @property
     def when(self) -> str:
         """Where in training the scores were taken."""
         low, high = (f"{end(self.curves.last_steps.values()):,.12g}" for end in (min, max))
-        return f"at {self.curves.x} {low}" + f" to {high}, by scenario" * (low != high)
+        return f"at {self.curves.x} = {low}" + f" to {high}, by scenario" * (low != high)
 
     @property
     def note(self) -> str:
-        text = f"Scores and verdicts are of the last value of {self.curves.x} that all runs share."
+        text = f"Scores and verdicts are {self.when}, the last point that every run has reached."
         between = " A run without a score there is read between its neighbouring two."
         return text + between * self.curves.is_interpolated
 
     def notices(self) -> Iterator[Notice]:
-        curves, short = self.curves, []
-        for part in curves.final.by("scenario").values():
-            first, *_, last = sorted([*part, *part], key=curves.ends.__getitem__)
-            end, furthest = curves.ends[first], curves.ends[last]
+        ends, short = {cell: run.steps[-1] for cell, run in self.curves.runs.items()}, []
+        for part in self.curves.final.by("scenario").values():
+            first, *_, last = sorted([*part, *part], key=ends.__getitem__)
+            end, furthest = ends[first], ends[last]
             if end < _SHORT * furthest:
                 short.append(f"{first.label} at {end:,.12g}, the longest at {furthest:,.12g}")
         if short:
@@ -119,7 +119,7 @@ class CurveReport:
             title += f" over {len(self.areas.scenarios)} scenarios"
             x = x if self.curves.end_alike else f"Percent of each scenario's last {x}"
         is_percent = row.judged_by.key == RATE and self._passes_one
-        return Lines.of(lines, Axis.of(lines[0].xs, x), title, self._key_to_lines, is_percent)
+        return Lines.of(lines, Axis.across(lines[0].xs, x), title, self._key_to_lines, is_percent)
 
 
 def _area_cells(row: Section, name: str) -> dict[str, object]:

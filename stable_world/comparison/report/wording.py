@@ -166,8 +166,9 @@ def limits(analysis: Analysis) -> Iterator[str]:
     pairs = [n for n in analysis.all_pairs if not {n["reference"], n["variant"]} & {*published}]
     if analysis.unit == RUN_SCORES:
         yield (
-            "These scores do not show how lucky their episodes were. If all runs played the same "
-            "ones, the intervals and verdicts are about those alone."
+            "Some runs have only a mean, and not its episodes. If they played the same ones, the "
+            "intervals and verdicts are about those alone. A Logger that is given the whole result "
+            "of evaluate keeps them."
         )
     elif not all(pair["paired"] for pair in pairs):
         which = "Some of the" if any(pair["paired"] for pair in pairs) else "The"
