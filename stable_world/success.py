@@ -17,6 +17,8 @@ SuccessTest = str | Callable[[Row], object] | None
 
 
 class _Envs(Protocol):
+    single_observation_space: Any
+
     @property
     def seed_promise(self) -> str | None: ...
     @property
@@ -62,7 +64,10 @@ class SuccessRule:
         at = self.at or ("any" if is_task or self.stops else known.at)
         ends = self.test == "terminated" or (self.test is None and known.ends_on_success)
         is_usual = self.test == "terminated" or (self.test is None and at == known.at)
-        sees_repeats = "action_repeat" in env and not is_usual
+        # A row keeps a success on the way only among the infos: its observation is the last one.
+        sees_repeats = "action_repeat" in env and (
+            not is_usual or "success" in repr(pool.single_observation_space)
+        )
         return replace(self, at=at, ends_on_success=ends, sees_repeats=sees_repeats)
 
     @property

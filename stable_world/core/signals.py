@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable
 
-from stable_world.core.episode import OUTPUT
+from stable_world.core.episode import OUTPUT, TRUE
 
 OWN_KEYS = ("success", "is_success")
 #: An env that resets itself keeps here what it would have said of the last step.
@@ -30,10 +30,10 @@ def _sources(asked: str | None, keys: tuple[str, ...]) -> _Sources:
         whole = [key for key in (name, f"{name}.task") if key in keys][:1]
         if parts := whole or [key for key in keys if key.startswith(f"{name}.")]:
             sources.append((name, tuple(parts)))
-    # Such as episode.success. Several are of subtasks, a goal's is of the recording, and a
-    # policy's is a guess.
+    # Such as episode.success. Several are of subtasks, a goal's is of the recording, a
+    # policy's is a guess, and a true value is the twin of another key.
     named = [key for key in keys if key.endswith((".success", ".is_success"))]
-    inner = [key for key in named if not key.startswith(("goal_", OUTPUT))]
+    inner = [key for key in named if not key.startswith(("goal_", OUTPUT, TRUE))]
     if asked is None and len(inner) == 1:
         sources.append((inner[0], tuple(inner)))
     return tuple(sources)

@@ -12,7 +12,15 @@ from functools import reduce
 import numpy as np
 
 from stable_world.core.digests import Digest
-from stable_world.core.episode import OWN_RETURN, TRUE, EpisodeSpec, Row, is_action, own_reward
+from stable_world.core.episode import (
+    OWN_RETURN,
+    TRUE,
+    EpisodeSpec,
+    Row,
+    is_action,
+    own_reward,
+    true_values,
+)
 from stable_world.engine.sink import Sink, Step, Steps, as_bytes
 from stable_world.engine.watch import Watch, actions_of
 from stable_world.episode import Episode
@@ -68,7 +76,7 @@ class Scorer(Sink):
 
     def add(self, step: Step) -> bool:
         row, episode, goes_on = step.row, self._episode, True
-        judged = step.info if callable(self._rule.test) else row
+        judged = step.info if callable(self._rule.test) else true_values(row)
         if not self._watch.is_done:
             self._watch.add(step)
         if step.steps:
@@ -100,14 +108,15 @@ class Scorer(Sink):
         self._actions.update(b"".join(actions := actions_of(steps, self._action_keys)))
         self._watch.skim(steps, actions)
         sources = signal_sources(self._rule.name, steps.keys)
-        signals = [steps.data(key) for _, keys in sources for key in keys if key != "terminated"]
+        keys = [key for _, parts in sources for key in parts if key != "terminated"]
+        signals = [steps.data(TRUE + key if TRUE + key in steps.keys else key) for key in keys]
         # A step whose signals are those of the step before tells nothing new.
         changes, number = [], 0
         for _, alike in itertools.groupby(zip(*signals, strict=True)):
             changes.append(number)
             number += len(list(alike))
         for number, row in zip(changes, steps.rows(changes), strict=True):
-            self._judge(row, steps.first + number)
+            self._judge(true_values(row), steps.first + number)
         if self._eval_keys:
             self._keep_values(*steps.rows([len(rewards) - 1]))
 

@@ -16,6 +16,7 @@ from PIL import Image, ImageFilter
 
 from stable_world.core.episode import TRUE, Row
 from stable_world.core.seeding import derive_seed, stream
+from stable_world.core.signals import OWN_KEYS
 from stable_world.core.unread import Picture
 from stable_world.variations.table import Levels
 
@@ -80,6 +81,7 @@ class Sights:
         names = space.keys() if isinstance(space, gym.spaces.Dict) else ()
         self._roots = {"observation", "proprio", *(str(name).split(".")[0] for name in names)}
         self._roots -= {"goal", "desired_goal", "task", "reward", "action", "step_idx", "id"}
+        self._roots -= {*OWN_KEYS}  # A recording's successes are read from these.
         self.cameras = cameras
         self._last: tuple[list[str], list[str]] = [], []
 

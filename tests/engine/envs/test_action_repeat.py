@@ -1,5 +1,7 @@
 """``action_repeat`` against plain loops. tests/third_party has the other benchmarks."""
 
+from functools import partial
+
 import av
 import gymnasium as gym
 import numpy as np
@@ -102,6 +104,32 @@ def test_scores_see_each_of_the_envs_steps(kind, info, call):
     np.testing.assert_array_equal(repeated["episode_lengths"], -(-plain["episode_lengths"] // 3))
     for name in (metric.name for metric in call.get("metrics", ())):
         np.testing.assert_array_equal(*(each.metrics[name]["values"] for each in results))
+
+
+def observing(name):
+    """An env whose observation has a flag of this name, which holds at its third step of six."""
+    env = Walk(steps=6)
+    space = gym.spaces.Dict({"at": env.observation_space, name: gym.spaces.Box(0, 1, ())})
+    return gym.wrappers.TransformObservation(
+        env, lambda at: {"at": at.copy(), name: np.array(env.t == 3, np.float32)}, space
+    )
+
+
+@pytest.mark.parametrize("is_vector", [False, True])
+@pytest.mark.parametrize("name", ["success", "grasped"])
+@pytest.mark.parametrize(
+    ("repeat", "levels"), [(2, {}), (1, {"delay": 4}), (1, {"noise": 1}), (2, {"noise": 1})]
+)
+def test_a_success_in_the_observation_is_judged_as_it_was(is_vector, name, repeat, levels):
+    make = partial(observing, name)
+    options = {"variation_values": {"observation": levels}} if levels else None
+    build, env = (vector_world, SyncVectorEnv([make] * 2)) if is_vector else (world_of, make)
+    with build(env, steady, action_repeat=repeat) as world:
+        result = world.evaluate(2, options=options, success=None if name == "success" else name)
+        assert result["success_rate"] == 100
+        if (name, repeat) == ("success", 1):
+            path = world.record_dataset("d", 2, options=options)
+            assert columns(path)["success"].tolist() == [0, 0, 0, 1, 0, 0, 0] * 2
 
 
 def test_a_recording_shows_a_success_on_the_way_and_other_infos_as_they_last_were():
