@@ -85,16 +85,8 @@ class Actor:
             answer = self._get_action(infos, active_mask=self.envs.active_mask)
         else:
             answer = self._get_action(infos)
-        if not isinstance(answer, tuple):
-            return answer, None
-        space, count = self.envs.single_action_space, self.envs.num_envs
-        actions, outputs = with_outputs(space, answer)
-        is_batch = answer and getattr(answer[0], "shape", None) == (count, *(space.shape or ()))
-        if outputs is None and is_batch and space.shape is not None:
-            raise UsageError(
-                "The policy returned more than its actions. Return just those, or name the "
-                'rest in one dict to have it recorded: return actions, {"logp": logp}.'
-            )
+        count = self.envs.num_envs
+        actions, outputs = with_outputs(self.envs.single_action_space, answer, count)
         return actions, split_outputs(outputs, count)
 
     def _with_plans(self, lanes: Iterable[int], chunks: Chunks, given: Outputs | None) -> Outputs:

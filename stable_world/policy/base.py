@@ -66,7 +66,7 @@ def checked_chunks(
     space: gym.Space, answer: Any, due: Mapping[int, object]
 ) -> tuple[Chunks, Outputs | None]:
     """From what ``get_chunks`` returned."""
-    chunks, outputs = with_outputs(space, answer)
+    chunks, outputs = with_outputs(space, answer, len(due), -1)  # Chunks have any length.
     chunks = split_chunks(space, chunks, due)
     return chunks, None if outputs is None else split_outputs(outputs, len(due), lengths_of(chunks))
 

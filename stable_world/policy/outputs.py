@@ -33,12 +33,20 @@ def checked_chunk_size(actions_per_chunk: int | None) -> int | None:
     )
 
 
-def with_outputs(space: gym.Space, answer: Any) -> tuple[Any, Any]:
-    """The actions and the outputs in an answer. The latter are None unless it is such a pair."""
-    if not (isinstance(answer, tuple) and len(answer) == 2):
+def with_outputs(space: gym.Space, answer: Any, *batch: int) -> tuple[Any, Any]:
+    """The actions and the outputs in an answer. The latter are None unless it is such a pair.
+
+    ``batch`` has the axes that come before an action's own.
+    """
+    if not (isinstance(answer, tuple) and answer):
         return answer, None
-    first, last = answer
-    if not isinstance(last, Mapping | Iterator):
+    first, last = answer[0], answer[-1]
+    if len(answer) != 2 or not isinstance(last, Mapping | Iterator):
+        if space.shape is not None and getattr(first, "shape", None) == (*batch, *space.shape):
+            raise UsageError(
+                "The policy returned more than its actions. Return just those, or name the "
+                'rest in one dict to have it recorded: return actions, {"logp": logp}.'
+            )
         return answer, None
     if isinstance(space, _TUPLES) and isinstance(last, Mapping):
         # An action can itself be a pair that ends with a dict.
@@ -120,7 +128,7 @@ def chunks_and_outputs(
     space: gym.Space, answer: Any, count: int, limit: int | None, source: str
 ) -> tuple[Any, Outputs | None]:
     """From the answer of a model, which may give one action for each env or a chunk."""
-    actions, outputs = with_outputs(space, answer)
+    actions, outputs = with_outputs(space, answer, count)
     chunks = _chunks_of(space, actions, count, limit, source)
     if outputs is None:
         return chunks, None

@@ -14,6 +14,7 @@ import stable_world as sw
 from stable_world.data.schema import UnstorableKeyError
 from stable_world.errors import UsageError
 from stable_world.policy import FeedForwardPolicy, PerEnv, RemotePolicy, Stateless
+from tests.engine.envs.test_action_repeat import PLACE, Placed
 from tests.engine.policies import in_waves, steer
 from tests.policy.server import served
 from tests.toys import Walk, assert_same_data, columns, record, world_of
@@ -179,9 +180,30 @@ def test_an_output_needs_a_value_for_each_env(value, wrap):
 
 
 @pytest.mark.parametrize("rest", [[None], [np.zeros(2)], [np.zeros(2), {}]], ids=len)
-def test_outputs_without_names_are_refused(rest):
+@pytest.mark.parametrize("form", ["function", "stateless", "per env"])
+def test_outputs_without_names_are_refused(rest, form):
+    def act(infos):
+        return steer(infos)[0], *rest
+
+    one = PerEnv(lambda: lambda observation: (np.sin(observation), *rest))
+    policy = {"function": act, "stateless": Stateless(act), "per env": one}[form]
     with pytest.raises(UsageError, match="in one dict"):
-        record("run", 2, policy=lambda infos: (steer(infos)[0], *rest))
+        record("run", 2, policy=policy)
+
+
+@pytest.mark.parametrize("callables", [None, PLACE])
+def test_a_task_shows_no_outputs_of_its_recording(callables, tmp_path):
+    path, seen = record("run", 1, Placed, steer, steps=6), set()
+
+    def act(infos):
+        seen.update(infos)
+        return steer(infos)
+
+    with world_of(Placed, act, steps=6) as world:
+        call = {"save_video": False, "success": lambda info: False, "out": tmp_path / "out"}
+        world.evaluate_from_dataset(path, [0], [1], 3, 2, callables, **call)
+    assert "goal_observation" in seen and not [key for key in seen if "policy" in key]
+    assert_on_their_rows(columns(*(tmp_path / "out").rglob("*.h5")), None)
 
 
 @pytest.mark.parametrize("form", ["function", "stateless", "waves", "per env"])
@@ -420,3 +442,11 @@ def test_a_killed_env_process_leaves_no_outputs_behind(tmp_path):
     with pytest.warns(UserWarning, match="An env process died"):
         path = record("run", COUNT, policy=policy, extra=die_once, env_workers=1)
     assert_same_data(path, record("unbroken", COUNT, policy=policy))
+
+
+def test_a_metric_of_an_output_is_refused_by_its_key():
+    with (
+        world_of(policy=steer) as world,
+        pytest.raises(UsageError, match=r"key 'policy\.at\.step'"),
+    ):
+        world.evaluate(1, metrics=sw.Metric("asked", "policy.at.step"))

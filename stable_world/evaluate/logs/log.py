@@ -86,7 +86,7 @@ class Head:
     def with_scoring(self, scoring: Scoring) -> "Head":
         rule = vars(scoring.rule) | {"test": scoring.rule.name}
         metrics = [
-            vars(n) | {"value": n.name if n.reads_infos else n.value} for n in scoring.metrics
+            vars(n) | {"value": n.name if callable(n.value) else n.value} for n in scoring.metrics
         ]
         return replace(self, rule=rule, metrics=metrics)
 

@@ -20,6 +20,7 @@ from stable_world.data.lineage import seeds_before_trimming
 from stable_world.data.reader import open_dataset
 from stable_world.data.reset_options import options_of
 from stable_world.data.schema import NO_SEED, column_name
+from stable_world.data.steps import is_output
 from stable_world.engine.engine import Engine
 from stable_world.engine.envs.cameras import cameras_in
 from stable_world.engine.envs.wrappers import Transform, transformed
@@ -60,7 +61,8 @@ class TaskStarts:
         self._seeds = seeds_before_trimming(
             self._reader.seeds(), self._reader.metadata.get("runs", ())
         )
-        kinds = self._reader.kinds
+        # The recording's policy gave its outputs, so no env or other policy is shown them.
+        kinds = self._columns = [k for k in self._reader.kinds if not is_output(self._reader, k)]
         # The goal row's own goal would only confuse.
         self._goal_columns = [name for name in kinds if not names_goal(name)]
         self._view = "pixels" if "pixels" in kinds else next(filter(is_view, kinds), None)
@@ -142,14 +144,14 @@ class TaskStarts:
         rows = reader.episode_rows(episode)
         goal_step = step + self._tasks.goal_offset_steps - 1
         row_before, start_row, goal_row = reader.read_rows(
-            rows[[max(0, step - 1), step, goal_step]]
+            rows[[max(0, step - 1), step, goal_step]], self._columns
         )
         actions = reader.recorded_actions(episode)[: step + 1] if reader.action_columns else []
         world_span = self._pool.sample.history.span
         policy_span = min(policy_span, step + 1)
         span = 1 if self._method == "replay" else max(world_span, policy_span)
         first = max(0, step + 1 - span)
-        recorded = reader.read_rows(rows[first : step + 2])
+        recorded = reader.read_rows(rows[first : step + 2], self._columns)
         history = [
             self._as_infos(row, at, episode, actions) for at, row in enumerate(recorded, first)
         ]
