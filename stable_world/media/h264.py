@@ -10,6 +10,8 @@ from av.video.reformatter import VideoReformatter
 #: Reading a frame decodes at most this many.
 GROUP = 4
 _TICK = Fraction(1, 30)
+#: A key frame begins with its parameter set, whose next byte names the profile.
+_KEY_FRAME = b"\0\0\0\1\x67"
 # With zerolatency a frame's packet comes at once. A fixed quantizer gives every frame one quality.
 _OPTIONS = {
     "preset": "superfast",
@@ -52,12 +54,16 @@ class Decoder:
     """Takes the packets of any group in order, from its first. Use it from one thread."""
 
     def __init__(self) -> None:
-        self._codec = av.CodecContext.create("h264", "r")
-        self._codec.thread_count = 1
+        self._profile: bytes | None = None
         self._colors = VideoReformatter()
 
     def decode(self, packet: bytes, frame: np.ndarray | None) -> av.VideoFrame:
         """The packet's picture, which is also put in ``frame`` if one is given."""
+        profile = packet[: len(_KEY_FRAME) + 1] if packet.startswith(_KEY_FRAME) else b""
+        # FFmpeg misreads a lossless packet after lossy ones, so each profile starts afresh.
+        if self._profile is None or profile not in (b"", self._profile):
+            self._codec, self._profile = av.CodecContext.create("h264", "r"), profile
+            self._codec.thread_count = 1
         padded = av.Packet(len(packet))  # ffmpeg reads a little past a packet's end.
         padded.update(packet)
         try:
@@ -76,8 +82,7 @@ def standing_alone(packets: Sequence[bytes]) -> bytes:
     *_, picture = (decoder.decode(packet, None) for packet in packets)
     picture.pts, picture.time_base = 0, _TICK
     codec = _x264(picture.height, picture.width, _OPTIONS | {"qp": "0"})
-    # FFmpeg's decoder misreads a lossless packet after lossy ones, unless something makes it set
-    # itself up again. An aspect ratio does, since other packets state none.
+    # For readers that keep one decoder throughout: a new aspect ratio makes it start afresh too.
     codec.sample_aspect_ratio = Fraction(1)
     (packet,) = codec.encode(picture)
     return bytes(packet)

@@ -115,6 +115,19 @@ def test_stored_video_keeps_its_brightness(tint, most):
     assert np.abs((found - frame.astype(float)).mean((0, 1))).max() <= most
 
 
+def test_a_frame_that_stands_alone_reads_the_same_between_lossy_ones():
+    image, encoder = (
+        np.random.default_rng(0).integers(0, 255, (32, 48, 3), np.uint8),
+        h264.Encoder(32, 48),
+    )
+    group = [encoder.encode(np.roll(image, n, 1))[0] for n in range(h264.GROUP)]
+    alone = [h264.standing_alone(group[: n + 1]) for n in range(h264.GROUP)]
+    decoder, frames = h264.Decoder(), np.empty((3, h264.GROUP, *image.shape), np.uint8)
+    for packet, frame in zip(group + alone + group, frames.reshape(-1, *image.shape), strict=True):
+        decoder.decode(packet, frame)
+    assert (frames == frames[0]).all()
+
+
 def test_depth_frames_share_one_scale(tmp_path):
     depths = np.tile(np.uint16([1000, 2000, 4000])[:, None, None], (1, 16, 16))
     shown = np.array(frames_of(sw.save_video(depths, tmp_path / "depth.mp4")))

@@ -39,7 +39,8 @@ class _Limits(NamedTuple):
     band: np.ndarray
     is_action: np.ndarray
     is_velocity: np.ndarray
-    column: np.ndarray
+    #: The places of each column's numbers.
+    columns: list[np.ndarray]
 
 
 def busy_rows(reader: DatasetReader, episodes: np.ndarray) -> list[slice | None]:
@@ -104,12 +105,14 @@ def _thumbnails(frames: np.ndarray) -> np.ndarray:
 
 
 def _limits(reader: DatasetReader, keys: list[str], episodes: np.ndarray) -> _Limits:
-    names, parts = [], reader.run_of(episodes[0]).get("part_names", {})
+    columns: list[np.ndarray] = []
+    names: list[tuple[str, str]] = []
+    parts = reader.run_of(episodes[0]).get("part_names", {})
     for key, values in zip(keys, _parts(reader, keys, reader.offsets[episodes[:1]]), strict=True):
         own = parts.get(key) or [""] * values.size
+        columns.append(len(names) + np.arange(len(own)))
         names += [(key, name) for name in own]
     acts = np.array([is_action(key) for key, _ in names])
-    column = np.array([keys.index(key) for key, _ in names])
     is_velocity = np.array([any(map(_VELOCITY.search, each)) for each in names])
 
     lows, highs, noises = [], [], []
@@ -123,16 +126,17 @@ def _limits(reader: DatasetReader, keys: list[str], episodes: np.ndarray) -> _Li
             least_step = np.fmin(least_step, np.fmin.reduce(steps))
             most_step = np.fmax(most_step, np.fmax.reduce(steps))
     if not lows:
-        return _Limits(least_step, np.full(len(names), np.inf), acts, is_velocity, column)
+        return _Limits(least_step, np.full(len(names), np.inf), acts, is_velocity, columns)
     span = -_lowest(-np.array(highs), 0.05) - _lowest(np.array(lows), 0.05)
     band = np.fmax(_MOVED * span, 3 * _lowest(np.array(noises), 0.1))
-    is_fixed = ~(np.fmax(most_step, -least_step) > 0)
+    # A simulator leaves rounding errors in what never moves.
+    is_fixed = ~(np.fmax(most_step, -least_step) > 1e-9 * _usual_spans(span, columns))
     is_noise = band > span / 3
     # What rises alike at every step is a clock, unless an action that is always on may drive it.
     is_clock = np.isclose(least_step, most_step, rtol=0.01, atol=0)
     is_clock &= not np.nan_to_num(np.array(lows)[:, acts & (is_fixed | is_noise)]).any()
     band[is_fixed | is_clock | is_noise] = np.inf
-    return _Limits(span, band, acts, is_velocity, column)
+    return _Limits(span, band, acts, is_velocity, columns)
 
 
 def _spread(values: np.ndarray) -> np.ndarray:
@@ -145,6 +149,19 @@ def _lowest(values: np.ndarray, share: float) -> np.ndarray:
     return np.sort(values, axis=0)[places, np.arange(values.shape[1])]
 
 
+def _usual_spans(span: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
+    """For each number, the upper quartile of the ranges in its column."""
+    return np.concatenate([_lowest(span[own, None], 0.75).repeat(len(own)) for own in columns])
+
+
+def _is_left_alone(values: np.ndarray, limits: _Limits) -> bool:
+    """Whether the first actions are zeros, but for a switch such as a gripper's."""
+    telling = limits.is_action & np.isfinite(limits.band)
+    sizes = np.abs(values[:_EDGE, telling])
+    is_zero, is_switch = sizes == 0, sizes >= limits.span[telling] / 2
+    return bool((is_zero | is_switch).all() and 2 * is_zero.sum() >= is_zero.size > 0)
+
+
 def _moves(values: np.ndarray, limits: _Limits) -> list[int]:
     """The rows that an episode's first and last moves led to, if it has any."""
     reach = _spread(values)
@@ -155,6 +172,9 @@ def _moves(values: np.ndarray, limits: _Limits) -> list[int]:
     if (shaky := trembles & limits.is_action).any():
         share = min(np.median(reach[shaky] / limits.span[shaky]), _TREMOR)
         limits = limits._replace(band=np.fmax(limits.band, share * limits.span))
+    if _is_left_alone(values, limits):  # Then a scene only creeps, also in what is never moved.
+        wide = _MOVED * _usual_spans(limits.span, limits.columns) * ~limits.is_action
+        limits = limits._replace(band=np.fmax(limits.band, wide))
     first = _first_move(values, limits)
     if first is None or from_end is None:
         return [0, len(values) - 1] if first != from_end else []
@@ -172,7 +192,7 @@ def _trembles(values: np.ndarray, reach: np.ndarray, limits: _Limits) -> np.ndar
     # its column that go much further. One that is only in a smaller unit rests.
     eighths = np.array([_spread(each) for each in np.array_split(values, min(8, len(values)))])
     is_restless = turns & (_lowest(eighths, 0.5) > reach / 5)
-    columns = np.split(np.arange(len(reach)), np.flatnonzero(np.diff(limits.column)) + 1)
+    columns = limits.columns
     trembles = turns & (reach < limits.span / 4)
     for own in columns:
         # A state with as many numbers as the action follows it.
@@ -195,11 +215,13 @@ def _first_move(values: np.ndarray, limits: _Limits) -> int | None:
         return 0
     steps = np.diff(values[:row, np.isfinite(band)], axis=0)
     is_steady = _spread(steps) < np.fmin.reduce(np.abs(steps))  # However slow, that is a move.
-    return 0 if is_steady.any() else row if row < len(values) else None
+    if is_steady.any() and not _is_left_alone(values, limits):
+        return 0
+    return row if row < len(values) else None
 
 
 def _events(reader: DatasetReader, key: str, rows: np.ndarray) -> list[int]:
-    """The rows in which a flag changes, or a reward is unlike the first step's."""
+    """The rows in which a flag changes, or a reward is unlike those at both ends."""
     steps = np.flatnonzero(reader.present(key, rows))
     if not len(steps):
         return []
@@ -207,7 +229,9 @@ def _events(reader: DatasetReader, key: str, rows: np.ndarray) -> list[int]:
     if not is_reward(key):
         before = 0 if steps[0] else values[:1]
         return steps[np.diff(values, axis=0, prepend=before).any(1)].tolist()
-    paid = values[steps > 0]
-    usual = paid[:1] if len(steps) >= len(rows) - 1 else 0
-    is_unlike = np.abs(paid - usual) > _MOVED * np.abs(paid - usual).max(initial=0)
-    return steps[steps > 0][is_unlike.any(1)].tolist()
+    steps, paid = steps[steps > 0], values[steps > 0]
+    first, last = (paid[:1], paid[-1:]) if len(steps) == len(rows) - 1 else (0, 0)
+    band = _MOVED * np.abs(paid - first).max(initial=0)
+    is_new, is_passing = ((np.abs(paid - end) > band).any(1) for end in (first, last))
+    # The first step of a reward that lasts is kept too.
+    return steps[is_new & (is_passing | np.roll(is_passing, 1))].tolist()

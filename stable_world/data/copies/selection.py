@@ -14,6 +14,7 @@ from stable_world.data.copies.relabelling import Relabel, replacements
 from stable_world.data.copies.trimming import Trim, Trimming
 from stable_world.data.lineage import REPEAT_SETTINGS, Run, cut_of, only
 from stable_world.data.reader import DatasetLike, DatasetReader, open_dataset
+from stable_world.data.steps import observed_columns
 from stable_world.errors import DatasetError, UsageError, whole_number
 from stable_world.provenance.records import Cut, Edit
 from stable_world.provenance.settings import digest, name_of
@@ -118,7 +119,8 @@ def check_no_repeats(selections: Sequence[Selection]) -> None:
         ):
             seed = cut["seed"] if (cut := selection.cuts[at]) else int(selection.seeds[at])
             is_known = id(run) in digests and seed != schema.NO_SEED
-            made = digests[id(run)] if is_known else _hash(selection, reader, episode, small)
+            rows = reader.episode_rows(episode)
+            made = digests[id(run)] if is_known else _hash(selection, reader, rows, small)
             alike.setdefault((seed, made), []).append((selection, episode))
             if is_known and len(alike[seed, made]) > 1:
                 reason = f"the seed {seed} and the same policy and options"
@@ -129,14 +131,33 @@ def check_no_repeats(selections: Sequence[Selection]) -> None:
         if group[0][0] is not group[-1][0]:
             first_with: dict[str, tuple[Selection, int]] = {}
             for selection, episode in group:
-                values = _hash(selection, opened(selection), episode, sorted(shared))
+                reader = opened(selection)
+                values = _hash(selection, reader, reader.episode_rows(episode), sorted(shared))
                 first = first_with.setdefault(values, (selection, episode))
                 if first[0] is not selection:
                     raise _repeat(first, (selection, episode), "the same values")
+    _check_no_trimmed_repeats(selections, shared)
 
 
-def _hash(selection: Selection, reader: DatasetReader, episode: int, names: list[str]) -> str:
-    rows = reader.episode_rows(episode)
+def _check_no_trimmed_repeats(selections: Sequence[Selection], shared: set[str]) -> None:
+    """A trimmed episode is compared with the one of its source's name and its old number."""
+    opened = functools.lru_cache(2)(Selection.open)
+    named = {(each.path.name, n): each for each in selections for n in each.episodes.tolist()}
+    for each in selections:
+        for episode, run, cut in zip(each.episodes.tolist(), each.runs, each.cuts, strict=True):
+            name = next((edit["source"] for edit in run.get("edits", ()) if "trim" in edit), "")
+            if cut and (source := named.get((name, cut["episode"]), each)) is not each:
+                old, new = opened(source), opened(each)
+                keys = sorted(shared.intersection([*observed_columns(new), *new.action_columns]))
+                # A trim changes the first and the last row.
+                rows = old.episode_rows(cut["episode"])[cut["start"] + 1 : cut["stop"] - 1]
+                kept = _hash(each, new, new.episode_rows(episode)[1:-1], keys)
+                if len(rows) and kept == _hash(source, old, rows, keys):
+                    why = "the same values in the rows that a trim kept"
+                    raise _repeat((source, cut["episode"]), (each, episode), why)
+
+
+def _hash(selection: Selection, reader: DatasetReader, rows: np.ndarray, names: list[str]) -> str:
     hasher = hashlib.sha256(str(len(rows)).encode())
     for name in names:
         for _, block in reader.blocks(selection.names[name], rows):

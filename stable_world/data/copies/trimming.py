@@ -30,10 +30,8 @@ class Trimming:
             for episode in episodes.tolist():
                 rows = reader.episode_rows(episode)
                 kept = self._keep(episode, trim(Columns.of(reader, rows)))
-                if len(rows[kept]) < len(rows) and _succeeds(reader, episode, rows):
-                    self.unfinished |= (
-                        set() if _succeeds(reader, episode, rows[kept]) else {episode}
-                    )
+                if _succeeds(reader, episode, rows) and not _succeeds(reader, episode, rows[kept]):
+                    self.unfinished.add(episode)
         elif trim == "idle":
             for episode, busy in zip(episodes.tolist(), busy_rows(reader, episodes), strict=True):
                 self._keep(episode, busy or slice(None))
@@ -88,11 +86,8 @@ class Trimming:
     def mend(self, reader: DatasetReader, name: str, rows: np.ndarray, values: np.ndarray) -> None:
         """Make the values of some of those rows true of the shorter episodes, in place."""
         episodes = reader.offsets.searchsorted(rows, "right") - 1
-        firsts, starts, stops = (
-            reader.offsets[episodes],
-            self.starts[episodes],
-            self.stops[episodes],
-        )
+        firsts = reader.offsets[episodes]
+        starts, stops = self.starts[episodes], self.stops[episodes]
         is_first = (rows == firsts) & (starts > 0)
         is_last = (rows >= firsts + stops - 1) & (stops < self._lengths[episodes])
         if is_action(name):

@@ -66,6 +66,11 @@ def clocked(rng):
     return episode | {"state": np.c_[0.05 * np.arange(101), episode["state"]]}
 
 
+def rounding_errors(rng):
+    episode = deltas(rng)
+    return episode | {"state": np.c_[episode["state"], 1e-17 * rng.normal(size=101).cumsum()]}
+
+
 def catching_up(_):
     return {"proprio": RAMP + 0.3 ** np.arange(101), "action": RAMP[1:]}
 
@@ -85,6 +90,7 @@ def only_a_camera(_):
         unused_arm,
         discrete,
         clocked,
+        rounding_errors,
         catching_up,
         only_a_camera,
     ],
@@ -130,7 +136,7 @@ def test_an_episode_that_is_idle_throughout_is_kept_whole_and_named(capsys):
         ({"success": np.ones(101, bool)}, (30, 72)),
         ({"reward": 1.0 * (np.arange(100) == 89)}, (30, 91)),
         ({"reward": 1.0 * (np.arange(100) == 9)}, (9, 72)),
-        ({"reward": 1.0 * (np.arange(100) >= 80)}, (30, 101)),
+        ({"reward": 1.0 * (np.arange(100) == 99)}, (30, 101)),
         ({"terminated": np.arange(100) == 99}, (30, 101)),
     ],
 )
@@ -139,6 +145,20 @@ def test_no_success_reward_or_termination_is_lost(outcome, rows):
     before, after = (sw.inspect_dataset(n).to_dict()["episode_list"] for n in ("demos", "clean"))
     for key in ("outcome", "return"):
         assert before.get(key) == after.get(key)
+
+
+@pytest.mark.parametrize(("reward", "stop"), [(1.0 * (np.arange(100) >= 80), 82), (RAMP[1:], 72)])
+def test_a_rest_is_cut_though_its_reward_lasts(reward, stop):
+    assert idle_cuts({"proprio": RAMP, "action": 1.0 * BUSY, "reward": reward}) == [(30, stop)]
+
+
+@pytest.mark.parametrize("env", ["Reacher-v5", "Pusher-v5"])
+def test_a_simulator_that_creeps_under_zero_actions_is_idle(env):
+    with sw.World(env, 2, None, max_episode_steps=50) as world:
+        push = np.ones(world.single_action_space.shape)
+        world.set_policy(lambda infos: push * (infos["step_idx"].reshape(-1, 1) >= 30))
+        world.record_dataset("run", 2, seed=0)
+    assert kept(sw.data.repack("run", "cut", trim="idle")) == [(30, 51)] * 2
 
 
 def pendulum(name, **options):
@@ -180,6 +200,15 @@ def test_a_seed_is_kept_only_while_it_gives_the_start():
         sw.data.merge([sw.data.repack("run", "second", episodes=[1]), cut], "both")
     merged = sw.data.DatasetReader(sw.data.merge([pendulum("more", seed=2), cut], "all"))
     assert [cut["start"] for cut in merged.run_of(3)["cuts"]] == [0, 5]
+
+
+def test_a_merge_refuses_an_episode_without_a_seed_that_is_there_whole_and_trimmed(tmp_path):
+    demos = written(deltas(np.random.default_rng(0)))
+    namesake = written(deltas(np.random.default_rng(1)), name=tmp_path / "other" / "demos.h5")
+    clean = sw.data.repack(demos, "clean", trim="idle")
+    with pytest.raises(DatasetError, match="rows that a trim kept"):
+        sw.data.merge([clean, demos], "both")
+    assert len(sw.data.DatasetReader(sw.data.merge([clean, namesake], "both")).lengths) == 2
 
 
 def test_a_cut_termination_becomes_a_truncation_and_a_cut_success_is_unknown(capsys):
