@@ -252,7 +252,8 @@ class TaskStarts:
             raise UsageError(
                 f"The starts cannot be restored by replay: {reader.path} holds no {lacks}. Give "
                 "callables that set the env's state from a column, such as [{'method': "
-                "'_set_state', 'args': {'state': {'value': 'state'}}}]."
+                "'_set_state', 'args': {'state': {'value': 'state'}}}]. If it was trimmed, draw "
+                "the tasks from its source instead."
             )
 
     def _choose_goal_method(self) -> str | None:
