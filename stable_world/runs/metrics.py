@@ -185,7 +185,9 @@ def _read(path: Path, first: int = 0, stop: int | None = None) -> list[Row]:
 
 def _summary(result: Mapping[str, Any]) -> Row:
     """An ``EvalResult``'s rate and means, their intervals, and the episodes that they are of."""
-    summary, scores = {}, {"success_rate": 100 * np.asarray(result["episode_successes"])}
+    summary, scores, successes = {}, {}, np.asarray(result["episode_successes"])
+    if math.isfinite(result["success_rate"]):  # Without a signal, all count as failures.
+        scores["success_rate"] = 100 * successes
     for key, value in result.items():
         if key == "success_ci":
             summary["success_ci_low"], summary["success_ci_high"] = value
@@ -196,7 +198,7 @@ def _summary(result: Mapping[str, Any]) -> Row:
     for name, metric in result.get("metrics", {}).items():
         summary[f"mean_{name}"], scores[f"mean_{name}"] = metric["mean"], metric["values"]
         summary[f"{name}_ci_low"], summary[f"{name}_ci_high"] = metric["ci"]
-    if np.shape(result.get("seeds")) == scores["success_rate"].shape:
+    if np.shape(result.get("seeds", ())) == successes.shape:
         summary[_EPISODES] = _packed(result, scores)
     return summary
 
