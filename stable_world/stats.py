@@ -186,6 +186,12 @@ def estimate(values: ArrayLike, clusters: Labels = None, top: float = 1) -> tupl
     return mean, t_test(mean, float(np.linalg.norm(shares)), len(shares) - 1)[0]
 
 
+def clipped(interval: Sequence[float], bounds: Interval) -> Interval:
+    """One without an end stays so: the bounds alone would pass for a finding."""
+    low, high = np.where(np.isinf(interval), interval, np.clip(interval, *bounds)).tolist()
+    return low, high
+
+
 def span(interval: Sequence[float], show: Callable[[float], str]) -> str:
     """An interval for a table, with each end as ``show`` writes it."""
     return NO_INTERVAL if any(map(math.isinf, interval)) else " to ".join(map(show, interval))

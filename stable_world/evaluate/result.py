@@ -306,6 +306,16 @@ class EvalResult(dict[str, Any]):
         return stats.shared_labels(self.get("episodes_idx", labels))
 
     @property
+    def step_limit(self) -> float:
+        """In the World's steps, or infinite.
+
+        :meta private:
+        """
+        limit = self.settings.get("max_episode_steps")
+        repeat = 1 if self.unit == "tasks" else action_repeat_of(self.settings)
+        return math.ceil(limit / repeat) if limit else math.inf
+
+    @property
     def default_signal(self) -> str:
         """The signal that decided where ``success=`` was not given, or else "".
 
@@ -352,9 +362,10 @@ class EvalResult(dict[str, Any]):
             is_measured = name in ("return", "length", *self.settings.get("metrics", ()))
             is_success = not is_measured and np.array_equal(values, 100 * self["episode_successes"])
             top = 100 if is_success else top_of(name, scale)
-            metric["mean"], metric["ci"] = stats.estimate(
+            metric["mean"], interval = stats.estimate(
                 values[counted], self._clusters_of(counted), top
             )
+            metric["ci"] = stats.clipped(interval, bounds_of(name, self.step_limit))
 
     def values_of(self, metric: Metric) -> np.ndarray:
         """The metric for each episode, or NaN where it has none. A success is 100.
@@ -379,7 +390,9 @@ class EvalResult(dict[str, Any]):
                     "An earlier release, which did not keep steps_to_success, ran some of these "
                     "episodes. Evaluate them again, or use another metric."
                 )
-            return np.where(self["episode_successes"], steps, self._step_limit())
+            if math.isinf(self.step_limit):
+                raise no_step_limit()
+            return np.where(self["episode_successes"], steps, self.step_limit)
         values = np.array(self[f"episode_{metric.value}s"], float)
         values[[each["episode"] for each in self.errors]] = np.nan
         return values
@@ -464,12 +477,6 @@ class EvalResult(dict[str, Any]):
         won = f"{self['episode_successes'][chosen].sum()} of {chosen.sum()} {self.unit}"
         return f"{rate:.1f}% (95% interval {low:.1f} to {high:.1f}), {won}"
 
-    def _step_limit(self) -> int:
-        if limit := self.settings.get("max_episode_steps"):
-            repeat = 1 if self.unit == "tasks" else action_repeat_of(self.settings)
-            return math.ceil(limit / repeat)
-        raise no_step_limit()
-
     def _summary(self) -> Iterator[str]:
         if self.defines_success:
             yield f"Success: {self._rate_text(self.counted)}"
@@ -540,6 +547,13 @@ def _last_values(values: list[object]) -> np.ndarray:
         array = array.astype(np.float64)
         array[absent] = np.nan
     return array
+
+
+def bounds_of(key: str, step_limit: float) -> stats.Interval:
+    """The ends that are known without a look at the scores."""
+    if key == "success":
+        return 0, 100
+    return (0, step_limit) if key in ("length", "steps_to_success") else stats.ANYTHING
 
 
 def top_of(key: str, reference_scores: Sequence[float] | None) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from stable_world.evaluate.result import EvalResult, top_of
+from stable_world.evaluate.result import EvalResult, bounds_of, top_of
 from stable_world.metrics import Metric, as_metric
 
 #: The name of the only scenario of a job without a suite.
@@ -150,6 +150,10 @@ class Results(Mapping[Cell, Scores]):
 
     def top(self, key: str) -> float:
         return max(top_of(key, each.reference_scores) for each in self.values())
+
+    def bounds(self, key: str) -> tuple[float, float]:
+        limits = (each.result.step_limit if each.result else math.inf for each in self.values())
+        return bounds_of(key, max(limits))
 
     def facing(self, other: "Results") -> list[tuple[Cell, Cell]]:
         """The cells of two policies that have the same run and scenario."""

@@ -13,7 +13,7 @@ from stable_world.evaluate.means import estimated
 from stable_world.evaluate.result import EvalResult, result_from_json
 from stable_world.evaluate.results import Cell, Results, Scores
 from stable_world.notices import Notice
-from stable_world.stats import Interval
+from stable_world.stats import Interval, clipped
 
 FORMAT = "stable_world.suite_result"
 FORMAT_VERSION = 1
@@ -50,7 +50,8 @@ class SuiteResult(dict[str, EvalResult]):
         for scores in side.values():
             if metric not in scores.values:
                 raise unknown_name("metric", metric, scores.values)
-        return estimated(side, metric)
+        mean, interval = estimated(side, metric)
+        return mean, clipped(interval, side.bounds(metric))
 
     @property
     def dataset(self) -> dict[str, "sw.data.HDF5Dataset"]:

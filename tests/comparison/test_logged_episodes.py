@@ -18,6 +18,7 @@ from stable_world.evaluate.means import sample_of
 from stable_world.evaluate.results import Cell, Results
 from stable_world.evaluate.variance import mean_and_error
 from tests.comparison.test_evidence import said
+from tests.toys import world_of
 
 
 class Throw(gym.Env):
@@ -54,7 +55,6 @@ def logged(folder, results, frames=(0, 50, 100)):
     return folder
 
 
-@pytest.mark.filterwarnings("ignore::stable_world.errors.StableWorldWarning")
 @pytest.mark.parametrize(
     "keywords", [{}, {"targets": 6, "episodes": 60}, {"scenarios": ["x", "y/z"]}], ids=list("abc")
 )
@@ -76,6 +76,38 @@ def test_curves_have_the_intervals_of_the_evaluations_that_were_logged(tmp_path,
         assert np.c_[band["low"], band["high"]] == pytest.approx(np.array([own] * 3))
         assert found["curves"]["pairs"][0]["metric_ci"] == pytest.approx(gap)
         assert metric == "success" or band["area_ci"] == pytest.approx(own)
+
+
+def test_an_env_without_success_is_judged_by_its_return(tmp_path):
+    with world_of("Pendulum-v1", max_episode_steps=3) as world:
+        result = world.evaluate(4)
+    found = sw.compare_results({"a": logged(tmp_path, [result] * 3)}).to_dict()
+    assert found["policies"]["a"]["metric_ci"] == pytest.approx(result.metrics["return"]["ci"])
+
+
+def test_runs_that_never_succeed_are_as_unsure_throughout_as_at_the_end(tmp_path):
+    results = [evaluated(99)] * 3
+    folders = [logged(tmp_path / name, results) for name in "ab"]
+    curve = sw.compare_results({"a": folders}).to_dict()["curves"]["policies"]["a"]
+    low, high = sw.stats.wilson_interval(0, 12)
+    assert curve["area_ci"] == pytest.approx([low, high]) and curve["high"] == [high] * 3
+
+
+def test_a_rate_that_is_logged_as_a_share_keeps_below_one(tmp_path):
+    folders = [logged(tmp_path / str(n), [{"success": n}] * 3) for n in (0.7, 0.95)]
+    found = sw.compare_results({"a": folders}).to_dict()
+    curve = found["curves"]["policies"]["a"]
+    assert found["policies"]["a"]["metric_ci"] == curve["area_ci"] == [0, 1]
+    assert curve["high"] == [1, 1, 1]
+
+
+def test_tasks_are_told_apart_by_their_starts_and_those_left_out_stay_so(tmp_path):
+    result = evaluated(0.5)
+    result["seeds"][:], result["counted"] = 0, np.arange(12) > 1
+    result["episodes_idx"], result["start_steps"] = np.divmod(np.arange(12), 2)
+    result.summarize()
+    found = sw.compare_results({"a": logged(tmp_path, [result] * 3)}, metric="return").to_dict()
+    assert found["policies"]["a"]["metric_ci"] == pytest.approx(result.metrics["return"]["ci"])
 
 
 def test_runs_whose_steps_differ_keep_their_episodes(tmp_path):

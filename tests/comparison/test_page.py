@@ -3,6 +3,7 @@
 import re
 from xml.etree import ElementTree
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import scipy.stats
@@ -73,6 +74,33 @@ def test_intervals_end_at_a_scores_bounds(first, second, low, high):
     assert np.abs(data["pairs"][0]["metric_ci"]).max() <= high - low
 
 
+class Lasting(gym.Env):
+    """Succeeds at once on one seed in three, and else never."""
+
+    observation_space = action_space = gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.is_easy = seed % 3 == 0
+        return seed % 3, {}
+
+    def step(self, action):
+        is_won = bool(self.is_easy and action)
+        return 0, 0.0, is_won, False, {"success": is_won}
+
+
+@pytest.mark.parametrize("metric", ["length", "steps_to_success"])
+def test_intervals_of_steps_keep_to_the_step_limit_however_few_the_episodes(metric):
+    suite = sw.Suite({"a": Lasting, "b": Lasting}, max_episode_steps=20, verbose=0)
+    policies = {str(n): lambda infos, n=n: np.full(len(infos["observation"]), n) for n in (0, 1)}
+    judged = sw.Metric(metric, metric, higher_is_better=False)
+    report = sw.compare(suite, policies, 3, seed=0, metric=judged, same_scale=True)
+    results = suite.evaluate(policies["1"], 3, seed=0, metrics=metric)
+    assert results["a"].metrics[metric]["ci"] == results.mean(metric)[1] == (0, 20)
+    assert report.to_dict()["policies"]["1"]["metric_ci"] == [0, 20]
+    assert report.pairs[0]["metric_ci"][0] == -20
+
+
 #: Each draws scores that often seem to keep to a bound, and has their true mean.
 SEEMINGLY_BOUNDED = {
     "stages": (lambda rng, size: rng.choice(5, size, p=[0.3, 0.4, 0.1, 0.1, 0.1]) * 10.0, 13),
@@ -88,7 +116,7 @@ def test_bounds_that_are_read_from_scores_cost_next_to_no_coverage(kind, count):
     scores = draw(np.random.default_rng(0), (2000, count))
     half = scipy.stats.t.ppf(0.975, count - 1) * scipy.stats.sem(scores, 1)
     covering = scores[abs(scores.mean(1) - truth) <= half]
-    bounds = (Bounds.of([each], "score") for each in covering)
+    bounds = (Bounds.of([each], "score", sw.stats.ANYTHING) for each in covering)
     assert sum(not each.low <= truth <= each.high for each in bounds) < 0.015 * len(scores)
 
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-#: The key of successes in percent that are not those of single episodes.
+from stable_world import stats
+
+#: The key of successes that are not those of single episodes: in percent, or as a logged share.
 RATE = "success_rate"
 #: So many episodes with exactly the most extreme value show a limit, such as that of the steps.
 _AT_A_LIMIT = 3
@@ -20,28 +22,28 @@ class Bounds:
     high: float
 
     @classmethod
-    def of(cls, sides: Sequence[np.ndarray], key: str) -> "Bounds":
-        """A rate's are known. Any other metric's are read from the values of every policy."""
-        if key in ("success", RATE):
-            return cls(0, 100)
+    def of(cls, sides: Sequence[np.ndarray], key: str, known: stats.Interval) -> "Bounds":
+        """Unless both ends are ``known``, they are read from the values of every policy."""
+        if math.isfinite(known[1]):
+            return cls(*known)
         parts = [each[~np.isnan(each)] for each in sides]
-        known, fewest = np.concatenate(parts), min(map(len, parts))
-        least, most = float(known.min(initial=math.inf)), float(known.max(initial=-math.inf))
+        seen, fewest = np.concatenate(parts), min(map(len, parts))
+        least, most = float(seen.min(initial=math.inf)), float(seen.max(initial=-math.inf))
+        if key == RATE:
+            return cls(0, 1 if 0 < most <= 1 else 100)
         is_open = key in ("return", "")  # A normalized score has no key.
         if not is_open and fewest >= _OF_CREDIT and least >= 0 and (0 < most <= 1 or most == 100):
             return cls(0, math.ceil(most))  # Partial credit.
         if fewest < _OF_ANY or least == most:
-            return cls(0 if key in ("length", "steps_to_success") else -math.inf, math.inf)
+            return cls(*known)
         low, high = 0 if least >= 0 else -math.inf, 0 if most <= 0 else math.inf
-        if least < 0 and (known == least).sum() >= _AT_A_LIMIT:
+        if least < 0 and (seen == least).sum() >= _AT_A_LIMIT:
             low = least
-        return cls(low, most if (known == most).sum() >= _AT_A_LIMIT else high)
+        return cls(low, most if (seen == most).sum() >= _AT_A_LIMIT else high)
 
     @property
     def of_difference(self) -> "Bounds":
         return Bounds(self.low - self.high, self.high - self.low)
 
     def clip(self, interval: Sequence[float]) -> list[float]:
-        """One without an end stays so: the bounds alone would pass for a finding."""
-        clipped = np.clip(interval, self.low, self.high)
-        return np.where(np.isinf(interval), interval, clipped).tolist()
+        return list(stats.clipped(interval, (self.low, self.high)))

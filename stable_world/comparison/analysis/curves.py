@@ -139,12 +139,13 @@ class Curves:
 
     def areas(self, final: Analysis) -> Analysis:
         """The comparison of the areas, on the scales of the ``final`` scores."""
-        metric = (
-            replace(self.metric, name=RATE, value=RATE) if final.criterion.is_rate else self.metric
-        )
+        areas, metric = {cell: self.area(cell) for cell in final.measured}, self.metric
+        successes = Results(areas).column("success")
+        if final.criterion.is_rate and not stats.is_yes_or_no(successes, 100):
+            metric = replace(metric, name=RATE, value=RATE)
 
         def with_area(cell: Cell, scores: Scores) -> Scores:
-            area = self.area(cell)
+            area = areas[cell]
             values = {key_of(metric): area[self.runs[cell].key]}
             return replace(scores, values=values, episodes=area.episodes, clusters=area.clusters)
 
@@ -171,7 +172,8 @@ class Curves:
             for name, side in row.results.by("policy").items()
         }
         seen = np.concatenate([each.values for side in samples.values() for each in side])
-        bounds, is_rate = Bounds.of([seen], row.judged_by.key), self.metric.value == "success"
+        bounds = Bounds.of([seen], key := row.judged_by.key, row.results.bounds(key))
+        is_rate = self.metric.value == "success"
         return {name: band_of(xs, each, bounds, is_rate) for name, each in samples.items()}
 
 

@@ -151,8 +151,8 @@ class Sweep:
         return [side.column(self.criterion.key) for sides in parts for side in sides]
 
     def _mean(self, side: Results) -> tuple[float, list[float]]:
-        mean, interval = mean_of(side, self.criterion.key)
-        return mean, Bounds.of(self._seen, self.criterion.key).clip(interval)
+        mean, interval = mean_of(side, key := self.criterion.key)
+        return mean, Bounds.of(self._seen, key, side.bounds(key)).clip(interval)
 
     def _tolerance(self, name: str) -> Tolerance:
         plain, sides = self._plain[name], [each[name] for each in self._sides.values()]

@@ -360,7 +360,7 @@ def _summary(
             # The interval is of a share of episodes. Those could score as much as any did.
             most = np.nanmax(np.concatenate(seen[key])) or (math.inf if key == "return" else 1)
             interval = 0, interval[1] * most
-        return {"mean": mean, "ci": Bounds.of(seen[key], key).clip(interval)}
+        return {"mean": mean, "ci": Bounds.of(seen[key], key, side.bounds(key)).clip(interval)}
 
     means = {key: estimate(key) for key in dict.fromkeys([*ALWAYS, *side.first.values])}
     key, published = criterion.key, is_published(side)

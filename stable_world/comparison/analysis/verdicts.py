@@ -60,7 +60,8 @@ def difference_of(reference: Results, variant: Results, criterion: Criterion) ->
     main = verdict_contrast(reference, variant, key)
     found, cells = main.found, [*reference.values(), *variant.values()]
     won, lost = (found.only_variant, found.only_reference)[:: criterion.sign]
-    bounds = Bounds.of([reference.column(key), variant.column(key)], key).of_difference
+    known = Results({**reference, **variant}).bounds(key)
+    bounds = Bounds.of([reference.column(key), variant.column(key)], key, known).of_difference
     return {
         "metric": criterion.metric.name,
         **unjudged(found),

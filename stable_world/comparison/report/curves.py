@@ -118,7 +118,7 @@ class CurveReport:
         elif self.areas.scenarios:
             title += f" over {len(self.areas.scenarios)} scenarios"
             x = x if self.curves.end_alike else f"Percent of each scenario's last {x}"
-        is_percent = row.judged_by.key == RATE and self._passes_one
+        is_percent = row.judged_by.is_rate or (row.judged_by.key == RATE and self._passes_one)
         return Lines.of(lines, Axis.across(lines[0].xs, x), title, self._key_to_lines, is_percent)
 
 
