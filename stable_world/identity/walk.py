@@ -31,6 +31,7 @@ _BYSTANDERS = (
     *("logging.", "loguru.", "tqdm.", "wandb.", "rich.", "_csv.writer", "torch.utils.tensorboard."),
     *("_thread.lock", "_thread.RLock", "_contextvars.", "_abc.", "torch.device", "torch.optim."),
     *("stable_world.world.", "stable_world.compat.world.", "stable_world.engine."),
+    "stable_world.runs.logger.",
 )
 #: Code that uses these gets answers from outside the process.
 _CLIENTS = {"socket", "http", "requests", "httpx", "websockets", "grpc", "zmq", "xmlrpc", "ray"}
@@ -328,6 +329,20 @@ class Walk:
         if key not in self._weight_keys:
             self._weight_keys.add(key)
             self._weights.append(_Weight(key, read))
+
+
+def watch_for_change(policy: object) -> Callable[[], bool]:
+    """The function tells whether acting has since left something in it that outlasts an episode."""
+    digest = (before := Walk()).digest(policy)
+
+    class Later(Walk):
+        def _fields(self, owner: object, fields: Mapping[str, object]) -> str:
+            if type(owner).__module__.partition(".")[0] in code.OURS:  # Its new fields are caches.
+                had = before._fields_of.get(id(owner), fields)
+                fields = {name: each for name, each in fields.items() if name in had}
+            return super()._fields(owner, fields)
+
+    return lambda: Later().digest(policy) != digest
 
 
 def known(digests: Iterable[str]) -> str | None:

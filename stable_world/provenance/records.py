@@ -28,15 +28,11 @@ class PolicyRecord(TypedDict, total=False):
     weights: str
 
 
-class LearnerRecord(TypedDict):
-    """The identity of a policy that is being trained, in parts that are ever harder to repeat."""
+class LoggerRecord(TypedDict):
+    """A training run: the id in its folder, and a digest of its config."""
 
-    #: A digest of the user's code that it reaches.
-    code: str
-    #: A digest of all but its arrays of floats. None is unknown.
-    form: str | None
-    #: A few sums over those arrays, which are near each other if the arrays are.
-    sketch: list[float]
+    id: str
+    config: str
 
 
 class RuleRecord(TypedDict, total=False):
@@ -140,7 +136,8 @@ class Run(Provenance, total=False):
     #: A round's number, and the seed of the call, from which its own ``seed`` is derived.
     round: int
     base_seed: int
-    learner: LearnerRecord
+    #: The Logger that was open while a round was recorded.
+    logger: LoggerRecord | None
     #: Set where acting changes a round's policy, which must then act again to come to that state.
     changes_policy: bool
     spaces: dict[str, Json]

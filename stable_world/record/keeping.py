@@ -37,7 +37,7 @@ class Keeper:
         self.kept = saved
 
     def takes(self, episode: Episode) -> bool:
-        if self._keep is None or self._passes(_columns(episode)):
+        if self._keep is None or self._passes(columns_of(episode)):
             self.kept, self._in_a_row = self.kept + 1, 0
             return True
         self._run["rejected"] = self._run.get("rejected", 0) + 1
@@ -78,7 +78,7 @@ def check_kept(stored: DatasetReader, run: Run, saved: int) -> None:
         )
 
 
-def _columns(episode: Episode) -> Columns:
+def columns_of(episode: Episode) -> Columns:
     """As the file would hold them."""
     keys = {column_name(key): key for key in episode.columns}
     kinds = {name: episode.columns[key].kind for name, key in keys.items()}

@@ -1,6 +1,7 @@
 """The rounds of online learning: their seeds, and what a call adds to one that the file has."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,10 +12,9 @@ from stable_world.data.lineage import EPISODE_SETTINGS, rounds_of
 from stable_world.data.reader import DatasetReader
 from stable_world.errors import DatasetError, UsageError
 from stable_world.identity import why_not_same
-from stable_world.identity.learners import are_near, identify_learner
 from stable_world.notices import warn
 from stable_world.provenance import positions
-from stable_world.provenance.records import LearnerRecord, Run
+from stable_world.provenance.records import Run
 from stable_world.record.plan import Plan, Request
 
 #: The seeds below the evaluations' are cut into bands. Band k is shared out among 2**k rounds.
@@ -22,12 +22,14 @@ _BANDS = 20
 MAX_ROUND = 2**_BANDS - 2
 #: Its multiples, modulo 2**64, lie as far apart as any can: it is 2**64 over the golden ratio.
 _SPREAD = 0x9E3779B97F4A7C15
-_ROUND_SETTINGS = (*EPISODE_SETTINGS, "view", "skip_keys", "keep", "base_seed")
+_ROUND_SETTINGS = (
+    *(key for key in EPISODE_SETTINGS if key != "policy"),
+    *("view", "skip_keys", "keep", "base_seed"),
+)
 _OTHERWISE = "For a new experiment use another name, or start again with mode='overwrite'."
 
-#: For each file that this process has asked a round of, the last round up to which it has had the
-#: very policies that made the file, or else -1.
-_in_step: dict[Path, int] = {}
+#: The earliest round of each file that this process has asked for.
+_earliest_asked: dict[Path, int] = {}
 
 
 def round_seeds(seed: int, round: int) -> range:
@@ -56,13 +58,23 @@ def starts_file(path: Path, round: int) -> bool:
 
 
 def has_had_round(path: Path) -> bool:
-    return path.resolve() in _in_step
+    return path.resolve() in _earliest_asked
 
 
 def is_before_rounds(plan: Plan) -> bool:
     """Whether the run is one that rounds were recorded on top of, as demonstrations are."""
     first = next((run for run in plan.runs if "round" in run), None)
     return first is not None and plan.run["first_episode"] < first["first_episode"]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """What becomes of the episodes that a round has already. By default they are taken as is."""
+
+    #: Whether the policy acts in them again, with nothing saved.
+    acts_again: bool = False
+    #: Is called if one then comes out otherwise. None where that need not be checked.
+    on_difference: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,7 @@ class RoundRequest(Request):
         cls, request: Request, round: int, path: Path, stored: DatasetReader | None, verbose: int
     ) -> Self:
         runs = [run for run in stored.metadata["runs"] if "round" in run] if stored else []
-        position, last = positions.position_in(path), runs[-1]["round"] if runs else -1
+        position, last = positions.position_in(path, runs), runs[-1]["round"] if runs else -1
         if position is not None and last < position < round:
             raise DatasetError(
                 f"Round {round} follows round {position}, which is missing from {path}. Bring that "
@@ -84,9 +96,9 @@ class RoundRequest(Request):
         if not isinstance(seed := request.seed, int):
             seeds = {run["round"]: run["base_seed"] for run in runs}
             seed = seeds.get(round, seeds[last]) if seeds else drawn_seed(verbose)
-        code, form, sketch = identify_learner(request.policy)
+        training = positions.latest_training_run()
         settings = request.settings | {"round": round, "base_seed": seed}
-        settings["learner"] = LearnerRecord(code=code, form=form, sketch=sketch)
+        settings["logger"] = training.record if training else None
         settings["policy"] = _without_arrays(settings["policy"])
         request = replace(request, settings=settings, seed=round_seeds(seed, round).start)
         return cls(**vars(replace(request, mode="append")), path=path, round=round)
@@ -104,9 +116,7 @@ class RoundRequest(Request):
         end = runs[places[self.round] + 1]["first_episode"] if run is not runs[-1] else count
         done = end - run["first_episode"]
         total = self.episodes_for(stored.lengths[run["first_episode"] : end])
-        unweighed = run["policy"].copy()
-        unweighed.pop("weights", None)
-        if differing := self._differences(run | {"policy": unweighed}, _ROUND_SETTINGS):
+        if differing := self._differences(run, _ROUND_SETTINGS):
             raise DatasetError(
                 f"{name} was recorded with other settings: {'; '.join(differing)}. {_OTHERWISE}"
             )
@@ -125,64 +135,47 @@ class RoundRequest(Request):
     def check_no_repeat(self, stored: DatasetReader, run: Run, first: int, end: int) -> None:
         """No other round has its seeds."""
 
-    def arrive(self, plan: Plan, same_policy: bool) -> bool:
-        """Come to this round, unless another experiment made it. True if the policy must replay it.
-
-        Rounding may take a GPU's repeated training ever further from the first. So weights tell
-        experiments apart only where they first differ, and only if nothing shows a resumed run.
-        """
-        earlier = [run["round"] for run in plan.runs if run.get("round", self.round) < self.round]
-        is_in_step = not earlier or _in_step.get(self.path, -1) >= earlier[-1]
-        position, is_resumed = (
-            positions.position_in(self.path),
-            positions.is_of_resumed_run(self.path),
-        )
-        has_passed = position == self.round or (is_resumed and (position or 0) > self.round)
-        is_same = not plan.done or self._has_same_policy(plan.run)
-        if plan.done and not same_policy:
-            self._check_same_code(plan.run)
-            if not (is_same or (is_resumed and has_passed)):
-                self._check_weights(plan.run, is_in_doubt=is_in_step and not is_resumed)
-        _in_step[self.path] = self.round if is_in_step and is_same else -1
+    def arrive(self, plan: Plan, same_policy: bool, acts_here: bool) -> Repeat:
+        """Come to this round. What it has already must be what this run would have recorded."""
+        run, training = plan.run, positions.latest_training_run()
+        is_asked_again = positions.position_in(self.path, plan.runs) == self.round
+        earliest = min(_earliest_asked.get(self.path, self.round), self.round)
+        _earliest_asked[self.path] = earliest
         positions.move_to(self.path, self.round)
-        if plan.done < plan.total:
-            positions.note_recording(self.path)
-        return "changes_policy" in plan.run and "seed" in plan.run and not has_passed
+        if not plan.done or (training and training.restored_position(self.path) >= self.round):
+            return Repeat()
+        is_resumed = training and training.restored is not None and training.has_recorded(run)
+        if same_policy or is_resumed or self._has_made(run):
+            return Repeat(acts_again=acts_here and "changes_policy" in run and not is_asked_again)
+        may_be_own = not is_asked_again and self._may_have_made(run, plan.runs, earliest)
+        return Repeat(acts_again=True, on_difference=self._warn if may_be_own else self._refuse)
 
-    def _has_same_policy(self, run: Run) -> bool:
-        now = self.settings["identity"]["policy"]
-        return now is not None and now == run["identity"].get("policy")
+    def _has_made(self, run: Run) -> bool:
+        is_changed = why_not_same(run["identity"], self.settings["identity"])
+        return not (is_changed or self._differences(run, ("policy",)))
 
-    def _check_same_code(self, run: Run) -> None:
-        then, now = (
-            {part: each["identity"].get(part) for part in self.parts}
-            | {"policy": f"code:{each['learner']['code']}"}
-            for each in (run, self.settings)
+    def _may_have_made(self, run: Run, runs: list[Run], earliest: int) -> bool:
+        """On a GPU, the same run gives other episodes when its training is repeated."""
+        then, now = run["logger"], self.settings["logger"]
+        if then and now and then["id"] != now["id"]:
+            return False
+        has_own_checkpoint = any(each.get("round", earliest) < earliest for each in runs)
+        return has_own_checkpoint or (now is not None and then == now)
+
+    def _warn(self) -> None:
+        warn(
+            "rounds_of_other_weights",
+            "This run goes on with rounds of {path} that it would now record otherwise. That is as "
+            "it should be if its training does not repeat exactly, as on a GPU. If the script has "
+            "changed, use another name or mode='overwrite'.",
+            path=self.path,
         )
-        if reason := why_not_same(then, now):
-            raise self._refusal(reason)
 
-    def _check_weights(self, run: Run, is_in_doubt: bool) -> None:
-        then, now = run["learner"], self.settings["learner"]
-        is_near = are_near(then["sketch"], now["sketch"])
-        if is_in_doubt and not (now["form"] or now["sketch"]):
-            raise self._refusal("it cannot be told whether the policy has changed")
-        if is_in_doubt and not (is_near and then["form"] == now["form"]):
-            raise self._refusal("the policy's weights or values have changed")
-        if not is_near:
-            warn(
-                "rounds_of_other_weights",
-                "This run goes on with rounds of {path} that other weights have recorded. That is "
-                "as it should be if its training does not repeat exactly, as on a GPU. Else "
-                "another experiment has written to this file.",
-                path=self.path,
-            )
-
-    def _refusal(self, reason: str) -> DatasetError:
-        return DatasetError(
-            f"{self.path} has round {self.round} already, and {reason} since it was recorded. To "
-            "add episodes, give each round its own number. To go on with the file's, pass "
-            f"same_policy=True (--same-policy). {_OTHERWISE}"
+    def _refuse(self) -> None:
+        raise DatasetError(
+            f"{self.path} has round {self.round} already, with other episodes than this policy and "
+            "env give. To add episodes, give each round its own number. To go on with the file's, "
+            f"pass same_policy=True (--same-policy). {_OTHERWISE}"
         )
 
 

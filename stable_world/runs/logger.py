@@ -11,7 +11,7 @@ import shutil
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NotRequired, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from stable_world.core.files import PathLike, check_version, read_json, staged, write_atomically
 from stable_world.core.plain import Json
@@ -21,7 +21,7 @@ from stable_world.data.clips import resumed_runs
 from stable_world.data.commits import locks
 from stable_world.errors import NotFoundError, UsageError, unknown_name, whole_number
 from stable_world.notices import warn
-from stable_world.provenance.positions import RunPositions
+from stable_world.provenance.positions import TrainingRun
 from stable_world.provenance.settings import differences, digest, encode
 from stable_world.runs import metrics
 from stable_world.runs.checkpoints import Checkpoints
@@ -78,7 +78,7 @@ class Logger:
         self.wandb: WandbRun | None = None
         self._lock: _FolderLock | None = None
         self._closed = False
-        self._positions: RunPositions | None = None
+        self._rounds: TrainingRun | None = None
         self._ranks = Ranks(self.log_dir)
         if self._ranks.rank:
             self._ranks.hear("opened")
@@ -90,14 +90,14 @@ class Logger:
     def _open(self, keep_last: int | None, options: dict[str, Json] | None) -> None:
         self._lock = _lock_folder(self.log_dir)
         try:
-            run = _description(self.log_dir)
-            self._positions = _positions_of(run, self.log_dir, digest(self.config))
+            run_id = _run_id(self.log_dir)
+            self._rounds = TrainingRun({"id": run_id, "config": digest(self.config)})
             self._checkpoints = Checkpoints(self.last_checkpoint.parent, keep_last)
             self._metrics = metrics.MetricsFile(self.log_dir)
             if options:
                 with preserved_global_generators():
                     prunes = keep_last is not None
-                    self.wandb = WandbRun(options, self.config, self.log_dir, run["id"], prunes)
+                    self.wandb = WandbRun(options, self.config, self.log_dir, run_id, prunes)
         except BaseException:
             self._lock = None
             raise
@@ -176,7 +176,7 @@ class Logger:
                 step=step,
                 interaction_step=interaction_step,
                 metric_rows=self._metrics.count,
-                rounds=self._positions.save() if self._positions else {},
+                rounds=self._rounds.save() if self._rounds else {},
             )
             gather_ranks(folder)
 
@@ -243,8 +243,8 @@ class Logger:
         progress = training_state.restore(state, pairs)
         if training_state.DATA_RULES not in state and not allow_changes:
             resumed_runs.loggers.add(self)
-        if self._positions:  # Only rank 0 has them.
-            self._positions.restore(state.get("rounds", {}))
+        if self._rounds:  # Only rank 0 has them.
+            self._rounds.restore(state.get("rounds", {}))
             self._metrics.rewind(state["metric_rows"], progress.step)
         self._awaits_resume = False
         return progress
@@ -335,8 +335,8 @@ class Logger:
         if not self._closed:
             self._closed = True
             resumed_runs.loggers.discard(self)
-            if self._positions:
-                self._positions.close()
+            if self._rounds:
+                self._rounds.close()
             self._lock = None
             if self.wandb:
                 self.wandb.finish(failed)
@@ -411,30 +411,15 @@ def _lock_folder(log_dir: Path) -> _FolderLock:
 
 
 class _Description(TypedDict):
-    #: That of the folder's layout.
-    version: int
-    #: The run's lasting name.
     id: str
-    #: Those that it has recorded rounds to, each with a digest of the config that it then had.
-    datasets: NotRequired[dict[str, str]]
 
 
-def _positions_of(run: _Description, log_dir: Path, config: str) -> RunPositions:
-    datasets = run.setdefault("datasets", {})
-
-    def note(dataset: str) -> None:
-        if datasets.get(dataset) != config:
-            datasets[dataset] = config
-            write_atomically(log_dir / "run.json", json.dumps(run) + "\n")
-
-    return RunPositions((each for each in datasets if datasets[each] == config), note)
-
-
-def _description(log_dir: Path) -> _Description:
+def _run_id(log_dir: Path) -> str:
+    """The run's lasting name, kept in ``run.json`` with the version of the folder's layout."""
     path = log_dir / "run.json"
     if not path.exists():
         write_atomically(path, json.dumps({"version": VERSION, "id": secrets.token_hex(6)}) + "\n")
     mend = "Delete it, and the run carries on under a new id."
     run = read_json(path, "run description")
     check_version(run.get("version") if isinstance(run, dict) else None, VERSION, path)
-    return validated(run, _Description, f"run description {path}", mend)
+    return validated(run, _Description, f"run description {path}", mend)["id"]

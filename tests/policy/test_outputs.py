@@ -277,7 +277,7 @@ def imagining(infos):
 
 @pytest.mark.parametrize("env_workers", [0, 1])
 def test_large_outputs_go_to_the_disk_beside_the_frames(monkeypatch, env_workers):
-    monkeypatch.setattr("stable_world.record.recording.MEMORY_BUDGET", 1000)
+    monkeypatch.setattr("stable_world.record.job.MEMORY_BUDGET", 1000)
     view = {"image_shape": (16, 16), "env_workers": env_workers}
     stored = columns(record("run", 3, policy=imagining, **view))
     without = columns(record("other", 3, policy=imagining, call={"skip_keys": ["policy"]}, **view))

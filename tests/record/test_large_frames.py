@@ -12,7 +12,7 @@ from tests.toys import columns, record
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr("stable_world.record.recording.usable_cores", lambda: 2)
+    monkeypatch.setattr("stable_world.record.job.usable_cores", lambda: 2)
 
 
 def noise(*seed):

@@ -1,6 +1,8 @@
 import functools
 import itertools
 import random
+import shutil
+import time
 
 import gymnasium as gym
 import h5py
@@ -45,7 +47,7 @@ def restart(monkeypatch):
 
     def forget():
         monkeypatch.setattr(positions, "_positions", {})
-        monkeypatch.setattr(rounds, "_in_step", {})
+        monkeypatch.setattr(rounds, "_earliest_asked", {})
 
     return forget
 
@@ -116,13 +118,13 @@ def test_rejected_and_failed_episodes_are_made_up_for():
 
 
 @pytest.mark.parametrize("policy", [linear, lambda w: functools.partial(act, w)])
-def test_weights_that_drift_apart_carry_on(policy, restart):
+def test_a_script_with_its_own_checkpoint_carries_on_with_weights_that_drifted(policy, restart):
     learn(range(4), policy=policy)
     restart()
-    learn(range(3), WEIGHTS * 1.001, policy)
-    in_round(3, 3, policy(WEIGHTS[3] * 1.001))
-    with pytest.warns(StableWorldWarning, match="other weights"):
-        learn([2], WEIGHTS + 1, policy)
+    with pytest.warns(StableWorldWarning, match="would now record otherwise"):
+        learn([2], WEIGHTS * 1.001, policy)
+    with pytest.warns(StableWorldWarning, match="would now record otherwise"):
+        in_round(3, 3, policy(WEIGHTS[3] * 1.001))
     assert count(round="latest") == 9
 
 
@@ -133,9 +135,10 @@ def act(weights, infos):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"weights": WEIGHTS * 1.3}, "weights or values have changed"),
-        ({"policy": functools.partial(linear, scale=0.5)}, "weights or values have changed"),
-        ({"policy": lambda w: lambda infos: act(w, infos)}, "the policy has changed"),
+        ({"weights": WEIGHTS * 1.3}, "round 1 already, with other episodes"),
+        ({"weights": WEIGHTS * 1.0001}, "other episodes"),
+        ({"policy": functools.partial(linear, scale=0.5)}, "other episodes"),
+        ({"policy": lambda w: lambda infos: (act(w, infos), {"value": [1, 3]})}, "other episodes"),
         ({"seed": 1}, "base_seed was 0"),
         ({"options": {"hard": True}}, "options was"),
         ({"extra": lambda seed, step: None}, "other settings: env"),
@@ -146,6 +149,17 @@ def test_another_experiment_is_refused(changes, words, restart):
     restart()
     with pytest.raises(DatasetError, match=words):
         learn(range(3), **changes)
+
+
+def test_other_code_that_gives_the_same_episodes_carries_on(restart):
+    def edited(weights):
+        return lambda infos: (act(weights, infos), {"value": [1, 2]})
+
+    learn(range(3)), learn(range(2), name="whole")
+    restart()
+    learn(range(2), policy=edited)
+    path = in_round(2, 5, edited(WEIGHTS[2]))
+    assert_same_data(path, in_round(2, 5, linear(WEIGHTS[2]), name="whole"))
 
 
 def test_a_script_that_resumes_between_collecting_and_training_reads_what_it_did(tmp_path, restart):
@@ -176,13 +190,71 @@ def test_only_the_run_that_recorded_may_have_any_weights(tmp_path, restart):
         learn(range(3))
     for config, folder in [({"lr": 2}, "run"), ({"lr": 1}, "other"), ({"lr": 1}, "other")]:
         restart()
-        with sw.Logger(config, tmp_path / folder), pytest.raises(DatasetError, match="weights"):
+        with (
+            sw.Logger(config, tmp_path / folder),
+            pytest.raises(DatasetError, match="other episodes"),
+        ):
             learn(range(3), WEIGHTS + 1)
     restart()
     with sw.Logger({"lr": 1}, tmp_path / "run"):
         assert count() == 0
-        with pytest.warns(StableWorldWarning, match="other weights"):
+        with pytest.warns(StableWorldWarning, match="would now record otherwise"):
             assert count(learn(range(4), WEIGHTS + 1)) == 8
+
+
+class Agent:
+    """Holds all of a run, with values that decide no episode."""
+
+    def __init__(self, folder, **config):
+        import torch
+
+        self.logger, self.replay = sw.Logger(config, folder), sw.data.Transitions("buffer")
+        self.model, self.weights, self.began = torch.nn.Linear(1, 1), WEIGHTS, time.time()
+
+    def get_action(self, infos):
+        return act(self.weights[0], infos)
+
+    def learn(self, numbers):
+        return [count(in_round(number, policy=self)) for number in numbers]
+
+
+def test_an_agent_that_holds_its_run_may_be_edited_and_given_more_rounds(tmp_path, restart):
+    with (agent := Agent(tmp_path, rounds=2)).logger:
+        agent.learn(range(2))
+    restart()
+    edited = type("Agent", (Agent,), {"update": lambda self: None})
+    with (agent := edited(tmp_path, rounds=3)).logger:
+        assert count() == 0
+        assert agent.learn(range(3)) == [2, 4, 6]
+    assert "changes_policy" not in sw.data.DatasetReader("buffer").metadata["runs"][0]
+
+
+def test_a_resumed_run_trusts_its_own_rounds_and_no_others(tmp_path, restart):
+    with (agent := Agent(tmp_path / "run")).logger as logger:
+        agent.learn([0])
+        logger.save_checkpoint(1, agent.model, None)
+        agent.learn([1])
+    restart()
+    with (other := Agent(tmp_path / "other")).logger:
+        other.learn(range(3))
+    restart()
+    with (agent := Agent(tmp_path / "run")).logger as logger:
+        logger.load_last_training_state(agent.model, None)
+        agent.weights = WEIGHTS * 1.001
+        assert agent.learn([1]) == [4]
+        with pytest.raises(DatasetError, match="round 2 already"):
+            agent.learn([2])
+
+
+def test_a_run_that_is_moved_with_its_buffer_reads_what_it_did(tmp_path, restart):
+    with (agent := Agent(tmp_path / "old")).logger as logger:
+        learn(range(2), name=tmp_path / "old/buffer")
+        logger.save_checkpoint(2, agent.model, None)
+        learn([2], name=tmp_path / "old/buffer")
+    restart()
+    with sw.Logger({}, shutil.move(tmp_path / "old", tmp_path / "new")) as logger:
+        logger.load_last_training_state(agent.model, None)
+        assert count(tmp_path / "new/buffer") == 4
 
 
 class Explorer:

@@ -40,9 +40,10 @@ class FileStore(Store):
         with hdf5_errors(self.path):
             self._source.inspect(self._read_structure)
         self._stored_kinds = self.kinds
-        rounds = (run["round"] for run in self.metadata.get("runs", ()) if "round" in run)
+        self._all_runs = self.metadata.get("runs", ())
+        rounds = (run["round"] for run in self._all_runs if "round" in run)
         self.last_round = max(rounds, default=BEFORE_ROUNDS)
-        last = position_in(self.path) if round is None else round
+        self._read_to = last = self._round_to_read()
         if isinstance(last, int) and last < self.last_round:
             self._end_after(last)
             if round is None:
@@ -60,6 +61,9 @@ class FileStore(Store):
             if name not in self.kinds and name not in EPISODE_COLUMNS:
                 is_label = array.rows == len(self.lengths)
                 self.others[name] = _LABEL if is_label else f"an array of {array.rows} rows"
+
+    def _round_to_read(self) -> Round:
+        return position_in(self.path, self._all_runs) if self._round is None else self._round
 
     def _end_after(self, round: int) -> None:
         """Become what the file was before a later round began."""
@@ -95,12 +99,13 @@ class FileStore(Store):
         if not isinstance(self.path, Path):
             return (None,)
         found = os.stat(file)  # noqa: PTH116 (it may be a descriptor)
-        position = position_in(self.path) if self._round is None else None
-        return found.st_ino, found.st_size, found.st_mtime_ns, position
+        return found.st_ino, found.st_size, found.st_mtime_ns
 
     def is_outdated(self) -> bool:
         try:
-            return isinstance(self.path, Path) and self._stamp_of(self.path) != self._stamp
+            return isinstance(self.path, Path) and (
+                self._stamp_of(self.path) != self._stamp or self._round_to_read() != self._read_to
+            )
         except FileNotFoundError:  # It stays readable for those who have it open.
             return False
 

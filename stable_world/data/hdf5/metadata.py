@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from stable_world.errors import DatasetError
-from stable_world.provenance.records import EnvRecord, FailedEpisode, LearnerRecord, Run
+from stable_world.provenance.records import EnvRecord, FailedEpisode, LoggerRecord, Run
 
 FORMAT_VERSION = 2
 VERSION_ATTRIBUTE = "stable_world_format"
@@ -48,7 +48,7 @@ class _CheckedRun(TypedDict, total=False):
     steps: int
     round: int
     base_seed: int
-    learner: LearnerRecord
+    logger: LoggerRecord | None
     identity: dict[str, str | None]
 
 

@@ -125,13 +125,16 @@ class Transitions:
         return table.batch(given.astype(np.int64) % table.count)
 
     def __getstate__(self) -> dict[str, Any]:
-        rounds = {file: position_in(file) for file in _local_files(*self._source[:2])}
+        rounds = {
+            file: position_in(file, DatasetReader(file, round="latest").metadata["runs"])
+            for file in _local_files(*self._source[:2])
+        }
         return vars(self) | {"_feed": None, "rounds": rounds}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A spawned worker reads no later rounds than its parent, as a forked one does.
         for file, round in state.pop("rounds").items():
-            if round is not None and position_in(file) is None:
+            if round is not None and position_in(file, ()) is None:
                 move_to(file, round)
         vars(self).update(state)
 

@@ -19,7 +19,7 @@ from stable_world.data.writing.buffer import Episode as Rows
 from stable_world.data.writing.writer import DatasetWriter
 from stable_world.episode import Episode
 from stable_world.provenance.records import Run
-from stable_world.record.recording import float_action_dtypes
+from stable_world.record.job import float_action_dtypes
 
 
 class EpisodeFile:
