@@ -16,6 +16,8 @@ _OUTCOME = re.compile(r"(reward|terminated|truncated|done|(is_)?success)(\..+)?|
 _BOOKKEEPING = re.compile(r"split(\..+)?|(.+[._])?(id|idx|index|seed|time|timestamps?)")
 #: The action in another form, as robomimic, DROID and Isaac Lab keep it.
 _OTHER_ACTION = re.compile(r"actions_\w+|action_dict\..+|processed_actions")
+#: So many episodes of so many steps are not the longest by chance.
+_AT_LIMIT, _LEAST_LIMIT = 3, 10
 
 
 @functools.lru_cache(4096)
@@ -73,7 +75,8 @@ def observation_columns(reader: DatasetReader) -> list[str]:
         found = [key for part in parts for key in under(f"observation.{part}") or under(part)]
     else:
         found = under("observation") if space or "observation" in names else []
-    return found or observed_columns(reader)
+    # RLDS has a discount beside the reward.
+    return found or [key for key in observed_columns(reader) if key != "discount"]
 
 
 def _parts(space: Json) -> dict[str, Json]:
@@ -141,5 +144,24 @@ def terminates(reader: DatasetReader, rows: np.ndarray) -> np.ndarray:
     ends, is_done = values("terminated") > 0, values("done") > 0
     at = rows[is_done]
     is_paid = (values("reward", at) != 0) | (values("reward", np.maximum(at - 1, 0)) != 0)
+    if is_paid.any():  # At the limit, a step's pay says nothing, unless it was done before.
+        is_paid &= ~np.isin(at, _ends_at_limit(reader)) | (
+            values("done", np.maximum(at - 1, 0)) > 0
+        )
     ends[is_done] |= (is_paid | (values("success", at) > 0)) & (values("truncated", at) == 0)
     return ends
+
+
+def at_step_limit(steps: np.ndarray, limit: int | None = None) -> np.ndarray:
+    """Which of these episodes ran out of time, for a source that marks all ends alike."""
+    found = steps == (limit := limit or int(steps.max(initial=0)))
+    return found & (found.sum() >= _AT_LIMIT and limit >= _LEAST_LIMIT)
+
+
+def _ends_at_limit(reader: DatasetReader) -> np.ndarray:
+    """Their last rows. Only imported episodes count, so that later ones change nothing."""
+    episodes = [
+        each for each in range(len(reader.lengths)) if "imported_from" in reader.run_of(each)
+    ]
+    steps = reader.lengths[episodes] - 1
+    return (reader.offsets[episodes] + steps)[at_step_limit(steps)]

@@ -208,3 +208,31 @@ def test_bad_arguments_are_refused(arguments, message):
     name = written([episode(0, 1, discount=[1, 1])])
     with pytest.raises(UsageError, match=message):
         sw.data.Transitions(name, **arguments).sample(1, seed=0)
+
+
+@pytest.mark.parametrize("layout", ["d4rl", "robomimic"])
+def test_an_end_flag_at_an_imports_step_limit_is_no_termination(layout, tmp_path):
+    lengths = [12, 5, 12, 12]
+    with h5py.File(source := tmp_path / "source.hdf5", "w") as file:
+        parts = []
+        for number, steps in enumerate(lengths):
+            seen = 100.0 * number + np.arange(steps + 1)[:, None]
+            parts.append(
+                [seen[:-1], seen[1:], -seen[1:], seen[1:, 0], np.arange(steps) == steps - 1]
+            )
+        if layout == "d4rl":
+            names = "observations", "next_observations", "actions", "rewards", "terminals"
+            file.update(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+        else:
+            names = "obs/x", "next_obs/x", "actions", "rewards", "dones"
+            for number, part in enumerate(parts):
+                file.create_group(f"data/demo_{number}").update(zip(names, part, strict=True))
+    batch = sw.data.Transitions(sw.data.import_dataset(source, "steps", verbose=0))[:]
+    assert len(batch["discount"]) == sum(lengths)
+    assert np.flatnonzero(batch["discount"] == 0).tolist() == [12 + 4]
+
+
+def test_a_sources_own_discount_is_no_observation():
+    columns = {"state": [0.0, 1, 2], "discount": [1.0, 1, 1], "action": [1, 1]}
+    batch = sw.data.Transitions(written([columns]), gamma=0.5)[:]
+    assert (batch["state"].tolist(), batch["discount"].tolist()) == ([0, 1], [0.5, 0.5])

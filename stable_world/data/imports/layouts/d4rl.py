@@ -9,6 +9,7 @@ import numpy as np
 
 from stable_world.data.imports import arrays, flat
 from stable_world.data.imports.source import Column, Source
+from stable_world.data.steps import at_step_limit
 from stable_world.errors import UsageError
 from stable_world.provenance.records import Run
 
@@ -48,9 +49,15 @@ def opened(path: Path, *, max_episode_steps: int | None = None) -> Iterator[Sour
         elif _mark_new_goals(terminals, found):
             found["timeouts"] = found.pop("terminals")
             notes.append("Its terminals only mark a new goal, so episodes are truncated there.")
+        has_timeouts = "timeouts" in found
         cuts = flat.cut(found, steps, path, max_episode_steps)
         if steps and not cuts.shows_timeouts and not max_episode_steps:
             _check_no_timeout_is_lost(cuts.ends, path)
+        if not has_timeouts and (limit := _part_timeouts(found, cuts.ends, max_episode_steps)):
+            notes.append(
+                f"Its terminals also mark a limit of {limit:,} steps, so episodes are truncated "
+                "there. If they do terminate, pass a greater max_episode_steps."
+            )
 
         columns = flat.columns_of(found) | {name: Column("success", "outcome") for name in goals}
         read = flat.reader(
@@ -81,6 +88,22 @@ def _mark_new_goals(terminals: np.ndarray, found: dict[str, arrays.Rows]) -> boo
     )
     goes_on = (moves[flagged] <= moves[~flagged].max(0)).all()
     return bool(goes_on and np.array_equal(goals.any(1), flagged))
+
+
+def _part_timeouts(found: dict[str, arrays.Rows], ends: np.ndarray, limit: int | None) -> int:
+    """Move the terminals that only mark the step limit to the timeouts. Returns it, or else 0."""
+    lengths = np.diff(ends, prepend=0)
+    rows = ends[is_at_limit := at_step_limit(lengths, limit)] - 1
+    if "terminals" not in found or not len(rows):
+        return 0
+    terminals, timeouts = (
+        found[name].array[:].reshape(-1).astype(bool) for name in ("terminals", "timeouts")
+    )
+    if not terminals[rows].all():
+        return 0
+    terminals[rows], timeouts[rows] = False, True
+    found["terminals"], found["timeouts"] = arrays.Rows(terminals), arrays.Rows(timeouts)
+    return int(lengths[is_at_limit][0])
 
 
 def _check_no_timeout_is_lost(ends: np.ndarray, path: Path) -> None:
