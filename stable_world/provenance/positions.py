@@ -8,6 +8,7 @@ belong to the process, and checkpoints store them. A dataset goes by its resolve
 import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypedDict
 
 from stable_world.provenance.records import LoggerRecord, Run
 
@@ -19,32 +20,35 @@ _positions: dict[str, int] = {}
 _open_runs = weakref.WeakValueDictionary[int, "TrainingRun"]()
 
 
+class Stand(TypedDict):
+    """Where a checkpoint stands in a dataset."""
+
+    round: int
+    #: The id of the Logger that recorded that round.
+    recorder: str | None
+
+
 class TrainingRun:
     """What an open Logger has to do with rounds."""
 
     def __init__(self, record: LoggerRecord) -> None:
-        self.record, self.asked = record, set[str]()
-        #: The positions in the checkpoint that it has loaded, if it has.
-        self.restored: Mapping[str, int] | None = None
+        self.record, self.stands = record, dict[str, Stand]()
+        #: Those of the checkpoint that it has loaded, if it has.
+        self.restored: Mapping[str, Stand] | None = None
         _open_runs[id(self)] = self
 
-    def has_recorded(self, run: Run) -> bool:
-        logger = run.get("logger")
-        return logger is not None and logger["id"] == self.record["id"]
-
-    def restored_position(self, dataset: object) -> int:
-        """The dataset may have been moved since the checkpoint."""
-        saved = self.restored or {}
-        moved = (saved[each] for each in saved if Path(each).name == Path(str(dataset)).name)
-        return saved.get(str(dataset), max(moved, default=BEFORE_ROUNDS))
-
-    def save(self) -> dict[str, int]:
-        return {each: _positions[each] for each in sorted(self.asked & _positions.keys())}
-
-    def restore(self, saved: Mapping[str, int]) -> None:
+    def restore(self, saved: Mapping[str, Stand]) -> None:
         self.restored = saved
-        _positions.update(saved)
-        self.asked.update(saved)
+        self.stands.update(saved)
+        _positions.update({dataset: stand["round"] for dataset, stand in saved.items()})
+
+    def restored_stand(self, dataset: object) -> Stand:
+        """The dataset may have been moved since the checkpoint."""
+        saved, nowhere = self.restored or {}, Stand(round=BEFORE_ROUNDS, recorder=None)
+        moved = (saved[each] for each in saved if Path(each).name == Path(str(dataset)).name)
+        return saved.get(str(dataset)) or max(
+            moved, key=lambda each: each["round"], default=nowhere
+        )
 
     def close(self) -> None:
         _open_runs.pop(id(self), None)
@@ -54,20 +58,24 @@ def latest_training_run() -> TrainingRun | None:
     return next(reversed(list(_open_runs.values())), None)
 
 
+def recorder_of(run: Run) -> str | None:
+    return logger["id"] if (logger := run.get("logger")) else None
+
+
 def position_in(dataset: object, runs: Iterable[Run]) -> int | None:
     """None if this process reads all of the file, which has these runs."""
     if (position := _positions.get(str(dataset))) is not None:
         return position
     training = latest_training_run()
-    if training and any(map(training.has_recorded, runs)):
-        return training.restored_position(dataset)
+    if training and training.record["id"] in map(recorder_of, runs):
+        return training.restored_stand(dataset)["round"]
     return None
 
 
-def move_to(dataset: Path, round: int) -> None:
+def move_to(dataset: Path, round: int, recorder: str | None = None) -> None:
     _positions[str(dataset)] = round
     for training in _open_runs.values():
-        training.asked.add(str(dataset))
+        training.stands[str(dataset)] = Stand(round=round, recorder=recorder)
 
 
 def stand_before_rounds(dataset: object) -> None:
@@ -77,3 +85,5 @@ def stand_before_rounds(dataset: object) -> None:
 
 def forget(dataset: Path) -> None:
     _positions.pop(str(dataset), None)
+    for training in _open_runs.values():
+        training.stands.pop(str(dataset), None)

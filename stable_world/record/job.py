@@ -34,7 +34,6 @@ from stable_world.episode import Episode, Traits
 from stable_world.identity import with_files_read
 from stable_world.identity.walk import watch_for_change
 from stable_world.provenance.records import FailedEpisode
-from stable_world.provenance.settings import only
 from stable_world.record.batches import Batches
 from stable_world.record.keeping import Keeper, columns_of
 from stable_world.record.plan import Plan, Request, seeds_of, tried
@@ -146,7 +145,12 @@ class Job:
         number, stored = episode.index - self._first, self._writer.before
         is_kept = keeper.takes(episode.columns)
         if "round" in self._run:  # It counts as made by whoever finishes it.
-            self._run.update(only(("policy", "identity", "logger"), self._request.settings))
+            now = self._request.settings
+            self._run |= {
+                "policy": now["policy"],
+                "identity": now["identity"],
+                "logger": now["logger"],
+            }
         if "identity" in self._run:
             self._run["identity"] = with_files_read(self._run["identity"])
         if not is_kept:
@@ -169,8 +173,9 @@ class Job:
 
     def _count_saved(self, batches: Batches) -> None:
         if stored := self._writer.before:
+            first_seed = seed_of(seeds_of(self._run), 0)
             for seed, episode in self._saved.items():
-                batches.add(seed - self._run["seed"], int(stored.lengths[episode]) - 1)
+                batches.add(seed - first_seed, int(stored.lengths[episode]) - 1)
 
     def _differs_from_saved(self, episode: Episode) -> bool:
         """By what decides an episode. An env's other infos may hold timings or process ids."""

@@ -14,6 +14,7 @@ from stable_world.errors import DatasetError, UsageError
 from stable_world.identity import why_not_same
 from stable_world.notices import warn
 from stable_world.provenance import positions
+from stable_world.provenance.positions import Stand, recorder_of
 from stable_world.provenance.records import Run
 from stable_world.record.plan import Plan, Request
 
@@ -141,14 +142,28 @@ class RoundRequest(Request):
         is_asked_again = positions.position_in(self.path, plan.runs) == self.round
         earliest = min(_earliest_asked.get(self.path, self.round), self.round)
         _earliest_asked[self.path] = earliest
-        positions.move_to(self.path, self.round)
-        if not plan.done or (training and training.restored_position(self.path) >= self.round):
+        is_loaded = training is not None and training.restored is not None
+        stand = training.restored_stand(self.path) if training else None
+        if stand and not same_policy:
+            self._check_not_replaced(stand, plan.runs)
+        recorder = recorder_of(run if plan.done == plan.total else self.settings)
+        positions.move_to(self.path, self.round, recorder)
+        if not plan.done or (stand and stand["round"] >= self.round):
             return Repeat()
-        is_resumed = training and training.restored is not None and training.has_recorded(run)
+        is_resumed = is_loaded and recorder_of(run) == recorder_of(self.settings)
         if same_policy or is_resumed or self._has_made(run):
             return Repeat(acts_again=acts_here and "changes_policy" in run and not is_asked_again)
         may_be_own = not is_asked_again and self._may_have_made(run, plan.runs, earliest)
         return Repeat(acts_again=True, on_difference=self._warn if may_be_own else self._refuse)
+
+    def _check_not_replaced(self, stand: Stand, runs: list[Run]) -> None:
+        passed = (run for run in runs if run.get("round") == stand["round"] < self.round)
+        if any(recorder_of(run) != stand["recorder"] for run in passed):
+            raise DatasetError(
+                f"Another run has recorded round {stand['round']} of {self.path} anew since the "
+                "checkpoint. Bring this run's file back, or pass same_policy=True to go on with "
+                "the other's."
+            )
 
     def _has_made(self, run: Run) -> bool:
         is_changed = why_not_same(run["identity"], self.settings["identity"])
@@ -156,7 +171,7 @@ class RoundRequest(Request):
 
     def _may_have_made(self, run: Run, runs: list[Run], earliest: int) -> bool:
         """On a GPU, the same run gives other episodes when its training is repeated."""
-        then, now = run["logger"], self.settings["logger"]
+        then, now = run.get("logger"), self.settings["logger"]
         if then and now and then["id"] != now["id"]:
             return False
         has_own_checkpoint = any(each.get("round", earliest) < earliest for each in runs)

@@ -176,7 +176,7 @@ class Logger:
                 step=step,
                 interaction_step=interaction_step,
                 metric_rows=self._metrics.count,
-                rounds=self._rounds.save() if self._rounds else {},
+                rounds=self._rounds.stands if self._rounds else {},
             )
             gather_ranks(folder)
 

@@ -54,7 +54,7 @@ def save(
     optimizer: Optimizers,
     scheduler: Schedulers,
     extra: Mapping[str, object],
-    **counters: int | dict[str, int] | None,
+    **counters: object,
 ) -> None:
     objects = _by_kind(optimizer, scheduler, extra)
     state = {

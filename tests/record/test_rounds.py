@@ -246,6 +246,18 @@ def test_a_resumed_run_trusts_its_own_rounds_and_no_others(tmp_path, restart):
             agent.learn([2])
 
 
+def test_a_checkpoint_does_not_go_on_with_a_buffer_that_another_run_overwrote(tmp_path, restart):
+    for name in ("first", "second"):
+        with (agent := Agent(tmp_path / name)).logger as logger:
+            learn(range(2), mode="overwrite")
+            logger.save_checkpoint(2, agent.model, None)
+    restart()
+    with sw.Logger({}, tmp_path / "first") as logger:
+        logger.load_last_training_state(agent.model, None)
+        with pytest.raises(DatasetError, match="Another run has recorded round 1"):
+            learn([2])
+
+
 def test_a_run_that_is_moved_with_its_buffer_reads_what_it_did(tmp_path, restart):
     with (agent := Agent(tmp_path / "old")).logger as logger:
         learn(range(2), name=tmp_path / "old/buffer")
