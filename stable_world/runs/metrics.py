@@ -52,12 +52,12 @@ def stored_rows(log_dir: PathLike) -> list[Row]:
 
 
 def without_episodes(row: Row) -> Row:
-    return {key: value for key, value in row.items() if not key.endswith(_EPISODES)}
+    return {key: value for key, value in row.items() if not _is_packed(key, value)}
 
 
 def episodes_behind(row: Row, key: str) -> list[tuple[Any, Any, float]]:
     """Each episode's start, cluster and score, if the row's ``key`` is an evaluation's mean."""
-    for prefix in (each.removesuffix(_EPISODES) for each in row if each.endswith(_EPISODES)):
+    for prefix in (each.removesuffix(_EPISODES) for each in row if _is_packed(each, row[each])):
         if key.startswith(prefix):
             names, *episodes = json.loads(
                 zlib.decompress(base64.b64decode(row[prefix + _EPISODES]))
@@ -199,7 +199,7 @@ def _summary(result: Mapping[str, Any]) -> Row:
         summary[f"mean_{name}"], scores[f"mean_{name}"] = metric["mean"], metric["values"]
         summary[f"{name}_ci_low"], summary[f"{name}_ci_high"] = metric["ci"]
     if np.shape(result.get("seeds", ())) == successes.shape:
-        summary[_EPISODES] = _packed(result, scores)
+        summary.setdefault(_EPISODES, _packed(result, scores))
     return summary
 
 
@@ -216,6 +216,11 @@ def _packed(result: Mapping[str, Any], scores: Mapping[str, np.ndarray]) -> str:
         *zip(*(each[counted].tolist() for each in columns.values()), strict=True),
     ]
     return base64.b64encode(zlib.compress(json.dumps(table).encode())).decode()
+
+
+def _is_packed(key: str, value: object) -> bool:
+    """A user's count of episodes may have the same name."""
+    return key.endswith(_EPISODES) and isinstance(value, str)
 
 
 def _is_list_of_numbers(value: object) -> bool:

@@ -164,6 +164,11 @@ def test_a_row_stays_flat_and_small_and_is_read_without_its_episodes(tmp_path):
     assert stored.keys() - row.keys() == {"#episodes"}
 
 
+def test_a_users_count_of_episodes_is_an_ordinary_entry(tmp_path):
+    logged(tmp_path, [{"return": 1, "#episodes": n} for n in (2, 4, 6)])
+    assert sw.compare_results({"a": tmp_path}, x="#episodes").to_dict()["curves"]["last_step"] == 6
+
+
 def test_rows_as_they_were_first_stored_are_read(tmp_path):
     packed = (
         "eJyLjlYqLkksKlHSUVBKziktLkktAjFzUxPz4otSS0qL8pRi"

@@ -40,7 +40,7 @@ def read_log(path: Path, metric: str | None, x: str | None) -> Scores | dict[str
 
 def _logger_run(folder: Path, metric: str | None, x: str) -> Logged | dict[str, Logged]:
     rows = stored_rows(folder)
-    keys = list(without_episodes({key: None for row in rows for key in row if key != "mode"}))
+    keys = list({key: None for row in rows for key in without_episodes(row) if key != "mode"})
     if x not in keys:
         raise unknown_name(f"x in {folder}:", x, keys)
     # A suite's evaluation is logged under each scenario's name.
