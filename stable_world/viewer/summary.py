@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,8 @@ class DatasetSummary(pages.BaseReport):
                 f"{some * (success['episodes'] < facts['episodes'])}: "
                 f"{success['rate']:.1f}% (95% interval {low:.1f} to {high:.1f})."
             )
+        if rounds := {run["round"] for run in facts["metadata"].get("runs", []) if "round" in run}:
+            lines.append(f"Rounds: {len(rounds):,}, from {min(rounds)} to {max(rounds)}.")
         lines += self.episodes.notable()
         if cut := facts["cut_short"]:
             lines.append(f"Cut short before their end: {episode_ranges(cut)}.")
@@ -101,13 +104,19 @@ class DatasetSummary(pages.BaseReport):
         ]
         blocks: list[pages.Block] = [pages.Table(["Column", "Type", "Row shape", "Stored"], rows)]
         runs = self.facts["metadata"].get("runs", [])
-        for run in runs[:_RUNS_SHOWN]:
+        groups = [list(group) for _, group in groupby(runs, _maker)]
+        for run, *later in groups[:_RUNS_SHOWN]:
             title = f"How it was made, from episode {run['first_episode']} on"
-            shown = {k: v for k, v in run.items() if k not in ("first_episode", "spaces")}
+            shown = {
+                k: v for k, v in run.items() if k not in ("first_episode", "spaces", "learner")
+            }
             shown = {key: _shortened(value) for key, value in shown.items()} if brief else shown
             blocks += [pages.Heading(title), pages.Settings(shown)]
-        if len(runs) > _RUNS_SHOWN:
-            blocks.append(pages.Paragraph(f"The metadata has {len(runs) - _RUNS_SHOWN} more runs."))
+            if later:
+                text = f"The same code went on until round {later[-1]['round']}."
+                blocks.append(pages.Paragraph(text))
+        if hidden := sum(map(len, groups[_RUNS_SHOWN:])):
+            blocks.append(pages.Paragraph(f"The metadata has {hidden} more runs."))
         elif not runs:
             blocks.append(pages.Paragraph("The file does not say how it was made."))
         return blocks
@@ -190,6 +199,13 @@ def summarize(reader: DatasetReader, episodes: EpisodeList) -> DatasetSummary:
         },
         episodes,
     )
+
+
+def _maker(run: Mapping[str, Any]) -> object:
+    """Equal for the rounds of one learner, whose settings would fill the page with repeats."""
+    if "round" not in run or "learner" not in run:
+        return object()
+    return run["policy"].get("name"), run["learner"]["code"]
 
 
 def _shortened(value: object) -> object:

@@ -1,3 +1,5 @@
+import re
+
 import h5py
 import numpy as np
 import pytest
@@ -269,3 +271,14 @@ def test_the_default_sample_is_smaller_where_the_videos_are_large(tmp_path, monk
     monkeypatch.setattr("stable_world.viewer.page._VIDEO_BYTES", whole // 2)
     assert 2 <= len(sw.view_dataset(tmp_path / "noise", verbose=0).playing) <= 6
     assert len(sw.view_dataset(tmp_path / "noise", sample=24, verbose=0).playing) == 10
+
+
+def test_a_learners_rounds_are_counted_and_their_settings_shown_once():
+    with sw.World("Pendulum-v1", max_episode_steps=3, verbose=0) as world:
+        for round in range(8):
+            world.set_policy(sw.policy.RandomPolicy() if round < 2 else lambda _: np.zeros((1, 1)))
+            world.record_dataset("buffer", 1, seed=0, round=round)
+    text = str(sw.inspect_dataset("buffer"))
+    assert "Rounds: 8, from 0 to 7." in text and "more runs" not in text
+    assert re.findall(r"from episode (\d) on", text) == ["0", "2"]
+    assert re.findall(r"until round (\d)", text) == ["1", "7"]
