@@ -25,7 +25,6 @@ DEFAULTS = {
 HORIZONS = (2, 8)
 REPEAT = 4  # Pendulum's steps for each action, so an episode has 50 actions.
 STEPS = 100  # Actions in a round.
-EVAL_SEED = 1_000_000_000  # No recording reaches it.
 # These bring the model's inputs and outputs near 1.
 SCALE, REWARD_SCALE = torch.tensor([1.0, 1.0, 4.0]), 20
 
@@ -81,8 +80,7 @@ def learn(world, cfg, logger):
         logger.log_dict({"loss": loss}, done)
 
         world.set_policy(planner)
-        # Each seed has episodes of its own, so that their luck shows in the spread between runs.
-        result = world.evaluate(cfg.eval_episodes, seed=EVAL_SEED + cfg.seed * cfg.eval_episodes)
+        result = world.evaluate(cfg.eval_episodes)
         logger.log_dict({**result, "env_steps": REPEAT * len(replay)}, done, mode="eval")
         print(f"{folder.name}, round {done}: return {result['episode_returns'].mean():.0f}")
         if done % cfg.save_every == 0 or done == cfg.rounds:
@@ -102,7 +100,7 @@ def main():
                 learn(world, run, logger)
             runs[f"horizon {horizon}"].append(logger.log_dir)
         world.set_policy(sw.policy.RandomPolicy())
-        result = world.evaluate(len(seeds) * cfg.eval_episodes, seed=EVAL_SEED)
+        result = world.evaluate(cfg.eval_episodes)
         print(f"Random: return {result['episode_returns'].mean():.0f}")
     report = sw.compare_results(runs, x="env_steps", out=out)
     print(f"\n{report}\n\nOpen {out}/report.html")

@@ -100,6 +100,7 @@ def test_kills_in_each_phase_change_nothing(tmp_path, start_method, size, kills)
         return process.exitcode == 0
 
     assert finishes("whole")
+    assert report_of(tmp_path / "whole")["pairs"][0]["metric"] == "return"
     rng, landed, attempt = random.Random(0), Counter(), 0
     while missing := [phase for phase in range(ELSEWHERE) if landed[PHASES[phase]] < kills]:
         aim = rng.choice(missing)
