@@ -2,6 +2,7 @@
 
 import functools
 import re
+import weakref
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -18,6 +19,8 @@ _BOOKKEEPING = re.compile(r"split(\..+)?|(.+[._])?(id|idx|index|seed|time|timest
 _OTHER_ACTION = re.compile(r"actions_\w+|action_dict\..+|processed_actions")
 #: So many episodes of so many steps are not the longest by chance.
 _AT_LIMIT, _LEAST_LIMIT = 3, 10
+#: A trim asks for each episode in turn.
+_limit_ends = weakref.WeakKeyDictionary[DatasetReader, np.ndarray]()
 
 
 @functools.lru_cache(4096)
@@ -160,8 +163,8 @@ def at_step_limit(steps: np.ndarray, limit: int | None = None) -> np.ndarray:
 
 def _ends_at_limit(reader: DatasetReader) -> np.ndarray:
     """Their last rows. Only imported episodes count, so that later ones change nothing."""
-    episodes = [
-        each for each in range(len(reader.lengths)) if "imported_from" in reader.run_of(each)
-    ]
-    steps = reader.lengths[episodes] - 1
-    return (reader.offsets[episodes] + steps)[at_step_limit(steps)]
+    if reader not in _limit_ends:
+        episodes = [n for n in range(len(reader.lengths)) if "imported_from" in reader.run_of(n)]
+        steps = reader.lengths[episodes] - 1
+        _limit_ends[reader] = (reader.offsets[episodes] + steps)[at_step_limit(steps)]
+    return _limit_ends[reader]

@@ -11,7 +11,7 @@ from stable_world.core.seeds_and_options import drawn_seed
 from stable_world.data.lineage import EPISODE_SETTINGS, rounds_of
 from stable_world.data.reader import DatasetReader
 from stable_world.errors import DatasetError, UsageError
-from stable_world.identity import why_not_same
+from stable_world.identity import has_version, why_not_same
 from stable_world.notices import warn
 from stable_world.provenance import positions
 from stable_world.provenance.positions import Stand, recorder_of
@@ -166,8 +166,9 @@ class RoundRequest(Request):
             )
 
     def _has_made(self, run: Run) -> bool:
+        """A ``version`` says nothing of the weights that training has given the policy."""
         is_changed = why_not_same(run["identity"], self.settings["identity"])
-        return not (is_changed or self._differences(run, ("policy",)))
+        return not (is_changed or has_version(self.policy) or self._differences(run, ("policy",)))
 
     def _may_have_made(self, run: Run, runs: list[Run], earliest: int) -> bool:
         """On a GPU, the same run gives other episodes when its training is repeated."""

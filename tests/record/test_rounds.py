@@ -151,6 +151,18 @@ def test_another_experiment_is_refused(changes, words, restart):
         learn(range(3), **changes)
 
 
+def test_a_version_does_not_hide_other_weights(restart):
+    def versioned(weights):
+        (policy := linear(weights)).version = 1
+        return policy
+
+    for _ in range(2):
+        learn(range(2), policy=versioned)
+        restart()
+    with pytest.raises(DatasetError, match="other episodes"):
+        learn(range(2), WEIGHTS + 1, versioned)
+
+
 def test_other_code_that_gives_the_same_episodes_carries_on(restart):
     def edited(weights):
         return lambda infos: (act(weights, infos), {"value": [1, 2]})
