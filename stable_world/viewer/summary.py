@@ -107,13 +107,11 @@ class DatasetSummary(pages.BaseReport):
         groups = [list(group) for _, group in groupby(runs, _maker)]
         for run, *later in groups[:_RUNS_SHOWN]:
             title = f"How it was made, from episode {run['first_episode']} on"
-            shown = {
-                k: v for k, v in run.items() if k not in ("first_episode", "spaces", "learner")
-            }
+            shown = {k: v for k, v in run.items() if k not in ("first_episode", "spaces")}
             shown = {key: _shortened(value) for key, value in shown.items()} if brief else shown
             blocks += [pages.Heading(title), pages.Settings(shown)]
             if later:
-                text = f"The same code went on until round {later[-1]['round']}."
+                text = f"A policy of this kind went on until round {later[-1]['round']}."
                 blocks.append(pages.Paragraph(text))
         if hidden := sum(map(len, groups[_RUNS_SHOWN:])):
             blocks.append(pages.Paragraph(f"The metadata has {hidden} more runs."))
@@ -202,10 +200,8 @@ def summarize(reader: DatasetReader, episodes: EpisodeList) -> DatasetSummary:
 
 
 def _maker(run: Mapping[str, Any]) -> object:
-    """Equal for the rounds of one learner, whose settings would fill the page with repeats."""
-    if "round" not in run or "learner" not in run:
-        return object()
-    return run["policy"].get("name"), run["learner"]["code"]
+    """Equal for the rounds of one kind of policy, whose settings would fill the page."""
+    return run.get("policy", {}).get("name") if "round" in run else object()
 
 
 def _shortened(value: object) -> object:
