@@ -146,11 +146,11 @@ def terminates(reader: DatasetReader, rows: np.ndarray) -> np.ndarray:
 
     ends, is_done = values("terminated") > 0, values("done") > 0
     at = rows[is_done]
-    is_paid = (values("reward", at) != 0) | (values("reward", np.maximum(at - 1, 0)) != 0)
-    if is_paid.any():  # At the limit, a step's pay says nothing, unless it was done before.
-        is_paid &= ~np.isin(at, _ends_at_limit(reader)) | (
-            values("done", np.maximum(at - 1, 0)) > 0
-        )
+    before = np.maximum(at - 1, 0)
+    is_paid, was_paid = values("reward", at) != 0, values("reward", before) != 0
+    if was_paid.any():  # A reward that runs on until the step limit says nothing of the task.
+        is_paid |= was_paid
+        is_paid &= ~(was_paid & np.isin(at, _ends_at_limit(reader)) & (values("done", before) == 0))
     ends[is_done] |= (is_paid | (values("success", at) > 0)) & (values("truncated", at) == 0)
     return ends
 

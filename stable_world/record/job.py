@@ -10,23 +10,14 @@ import numpy as np
 
 from stable_world.core.episode import OUTPUT, EpisodeSpec, Keep, is_action
 from stable_world.core.progress import ProgressBar
-from stable_world.core.seeds_and_options import (
-    MAX_EPISODES,
-    EpisodeOptions,
-    options_for,
-    seed_of,
-)
+from stable_world.core.seeds_and_options import MAX_EPISODES, EpisodeOptions, options_for, seed_of
 from stable_world.data.hdf5.compression import Compressor, ThreadedCompressor
 from stable_world.data.schema import Frames
 from stable_world.data.writing.buffer import MEMORY_BUDGET, EpisodeBuffer
 from stable_world.data.writing.buffer import Episode as Rows
 from stable_world.data.writing.writer import DatasetWriter
 from stable_world.engine.engine import Engine
-from stable_world.engine.failures import (
-    MAX_ERRORS_IN_A_ROW,
-    OnError,
-    hopeless,
-)
+from stable_world.engine.failures import MAX_ERRORS_IN_A_ROW, OnError, hopeless
 from stable_world.engine.loop import Wave
 from stable_world.engine.sink import SinkFactory
 from stable_world.engine.workers.child import usable_cores
@@ -37,10 +28,7 @@ from stable_world.provenance.records import FailedEpisode
 from stable_world.record.batches import Batches
 from stable_world.record.keeping import Keeper, columns_of
 from stable_world.record.plan import Plan, Request, seeds_of, tried
-from stable_world.record.rounds import (
-    Repeat,
-    check_room,
-)
+from stable_world.record.rounds import Repeat, check_room
 from stable_world.record.sink import Recorders
 
 #: A fault of the env or the policy shows within this many episodes of a call.

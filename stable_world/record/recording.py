@@ -16,9 +16,7 @@ from stable_world.data.schema import Frames, UnstorableKeyError
 from stable_world.data.stored_spaces import encode_space
 from stable_world.data.writing.writer import DatasetWriter
 from stable_world.engine.engine import Engine
-from stable_world.engine.failures import (
-    checked_on_error,
-)
+from stable_world.engine.failures import checked_on_error
 from stable_world.engine.parts import env_parts, job_versions
 from stable_world.engine.watch import ignored_seed_notice, ignores_seed, watch_notices
 from stable_world.errors import UsageError, name_list, unknown_name, whole_number

@@ -210,16 +210,19 @@ def test_bad_arguments_are_refused(arguments, message):
         sw.data.Transitions(name, **arguments).sample(1, seed=0)
 
 
+@pytest.mark.parametrize(("is_sparse", "ends"), [(False, [16]), (True, [11, 16, 28, 40])])
 @pytest.mark.parametrize("layout", ["d4rl", "robomimic"])
-def test_an_end_flag_at_an_imports_step_limit_is_no_termination(layout, tmp_path):
+def test_an_end_flag_at_the_step_limit_terminates_only_with_a_new_reward(
+    layout, is_sparse, ends, tmp_path
+):
     lengths = [12, 5, 12, 12]
     with h5py.File(source := tmp_path / "source.hdf5", "w") as file:
         parts = []
         for number, steps in enumerate(lengths):
             seen = 100.0 * number + np.arange(steps + 1)[:, None]
-            parts.append(
-                [seen[:-1], seen[1:], -seen[1:], seen[1:, 0], np.arange(steps) == steps - 1]
-            )
+            is_last = np.arange(steps) == steps - 1
+            rewards = 1.0 * is_last if is_sparse else seen[1:, 0]
+            parts.append([seen[:-1], seen[1:], -seen[1:], rewards, is_last])
         if layout == "d4rl":
             names = "observations", "next_observations", "actions", "rewards", "terminals"
             file.update(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
@@ -229,7 +232,7 @@ def test_an_end_flag_at_an_imports_step_limit_is_no_termination(layout, tmp_path
                 file.create_group(f"data/demo_{number}").update(zip(names, part, strict=True))
     batch = sw.data.Transitions(sw.data.import_dataset(source, "steps", verbose=0))[:]
     assert len(batch["discount"]) == sum(lengths)
-    assert np.flatnonzero(batch["discount"] == 0).tolist() == [12 + 4]
+    assert np.flatnonzero(batch["discount"] == 0).tolist() == ends
 
 
 def test_a_sources_own_discount_is_no_observation():

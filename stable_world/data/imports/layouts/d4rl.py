@@ -99,7 +99,11 @@ def _part_timeouts(found: dict[str, arrays.Rows], ends: np.ndarray, limit: int |
     terminals, timeouts = (
         found[name].array[:].reshape(-1).astype(bool) for name in ("terminals", "timeouts")
     )
-    if not terminals[rows].all():
+    paid = (
+        found["rewards"].array[:].reshape(len(terminals), -1).any(1) if "rewards" in found else None
+    )
+    is_won = paid is not None and (paid[rows] & ~paid[rows - 1]).all()  # As scripted demos are.
+    if is_won or not terminals[rows].all():
         return 0
     terminals[rows], timeouts[rows] = False, True
     found["terminals"], found["timeouts"] = arrays.Rows(terminals), arrays.Rows(timeouts)
