@@ -3,13 +3,16 @@
 ENV is an id or a suite, as commands take it. Resets count, and making the env does not. The
 actions are random, and varied physics may have other contacts, which also costs or saves time.
 A factor may end episodes sooner. So the plain cost is that of episodes as long as the varied ones,
-on the line through whole plain episodes and ones of a single step.
+on the line through whole plain episodes and ones of a single step. A vector simulator waits for its
+longest episode, so give it an env whose episodes are equally long.
 """
 
 import argparse
 import time
 import warnings
+from functools import partial
 
+import gymnasium as gym
 import numpy as np
 
 import stable_world as sw
@@ -45,6 +48,7 @@ def main():
     parser.add_argument("--episodes", type=int, help="by default 2 for each env")
     parser.add_argument("--steps", type=int, help="by default the env's own limit")
     parser.add_argument("--num-envs", type=int, default=1)
+    parser.add_argument("--vector", action="store_true", help="as gym.make_vec makes it")
     parser.add_argument("--repeats", type=int, default=15)
     parser.add_argument("--factors", nargs="+")
     given = parser.parse_args()
@@ -53,6 +57,8 @@ def main():
     settings = {"image_shape": given.image and (given.image,) * 2, "max_episode_steps": given.steps}
     settings |= {"verbose": 0, "num_envs": given.num_envs}
     scenario = first_of(given.env).but(**settings)
+    if given.vector:
+        scenario = sw.Scenario(partial(gym.make_vec, given.env, given.num_envs), **settings)
     with scenario.make_world() as world, scenario.but(max_episode_steps=1).make_world() as brief:
         for each in (world, brief):
             each.set_policy(looking(each.single_action_space))

@@ -96,13 +96,11 @@ def _part_timeouts(found: dict[str, arrays.Rows], ends: np.ndarray, limit: int |
     rows = ends[is_at_limit := at_step_limit(lengths, limit)] - 1
     if "terminals" not in found or not len(rows):
         return 0
-    terminals, timeouts = (
-        found[name].array[:].reshape(-1).astype(bool) for name in ("terminals", "timeouts")
+    terminals, timeouts, paid = (
+        np.c_[found[name].array[:] if name in found else np.zeros(ends[-1])].any(1)
+        for name in ("terminals", "timeouts", "rewards")
     )
-    paid = (
-        found["rewards"].array[:].reshape(len(terminals), -1).any(1) if "rewards" in found else None
-    )
-    is_won = paid is not None and (paid[rows] & ~paid[rows - 1]).all()  # As scripted demos are.
+    is_won = (paid[rows] & ~paid[rows - 1]).all()  # As scripted demonstrations are.
     if is_won or not terminals[rows].all():
         return 0
     terminals[rows], timeouts[rows] = False, True
