@@ -117,7 +117,7 @@ $(VENV)-peer/installed: PACKAGES = stable-worldmodel==0.0.6 $(PEER_ENVS) dm_cont
 $(VENV)-newest/installed: PACKAGES = stable-worldmodel==0.1.1 $(PEER_ENVS) "minari[create,hdf5]" \
 	pytest psutil -e .
 $(VENV)-lerobot/installed $(VENV)-lerobot06/installed: PACKAGES = pytest psutil hypothesis gym-aloha \
-	-e ".[lerobot]"
+	-e ".[lerobot,remote]"
 $(VENV)-lerobot06/installed: override PYTHON = $(PYTHON312)
 $(VENV)-bench/installed: PACKAGES = $(TORCH) stable-baselines3 envpool -e .
 $(VENV)-envs/installed: PACKAGES = $(TORCH) $(ENVS) pytest-xdist psutil -e .
