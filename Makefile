@@ -118,6 +118,7 @@ $(VENV)-newest/installed: PACKAGES = stable-worldmodel==0.1.1 $(PEER_ENVS) "mina
 	pytest psutil -e .
 $(VENV)-lerobot/installed $(VENV)-lerobot06/installed: PACKAGES = pytest psutil hypothesis gym-aloha \
 	-e ".[lerobot,remote]"
+$(VENV)-lerobot06/installed: PACKAGES += "lerobot[diffusion]"
 $(VENV)-lerobot06/installed: override PYTHON = $(PYTHON312)
 $(VENV)-bench/installed: PACKAGES = $(TORCH) stable-baselines3 envpool -e .
 $(VENV)-envs/installed: PACKAGES = $(TORCH) $(ENVS) pytest-xdist psutil -e .

@@ -22,6 +22,8 @@ DIFFUSION |= {"num_train_timesteps": 3, "crop_shape": None, "diffusion_step_embe
 VQBET = {"n_obs_steps": 2, "action_chunk_size": 4, "n_action_pred_token": 2, "crop_shape": None}
 VQBET |= dict.fromkeys(("gpt_input_dim", "gpt_output_dim", "gpt_hidden_dim"), 16)
 VQBET |= {"gpt_n_layer": 1, "gpt_n_head": 2, "bet_softmax_temperature": 5.0}
+for each in (DIFFUSION, VQBET):  # Batch norms fail on frames this small.
+    each["use_group_norm"] = True
 MODELS = {
     "act": ("act", ACT | {"n_action_steps": 4}),
     "ensembled": ("act", ACT | {"n_action_steps": 1, "temporal_ensemble_coeff": 0.01}),

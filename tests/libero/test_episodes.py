@@ -82,7 +82,8 @@ def test_only_the_frames_that_the_policy_sees_are_drawn(monkeypatch):
 
 def last_states(out, **compute):
     suite = suite_of(DRAWER, max_episode_steps=10, **compute)
-    (result,) = suite.evaluate(policy_for(WAVE), 3, eval_keys=["state"], out=out).values()
+    results = suite.evaluate(policy_for(WAVE), 3, eval_keys=["state"], out=out, dump_every=1)
+    (result,) = results.values()
     return result["state"]
 
 
