@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
@@ -82,8 +83,7 @@ def test_only_the_frames_that_the_policy_sees_are_drawn(monkeypatch):
 
 def last_states(out, **compute):
     suite = suite_of(DRAWER, max_episode_steps=10, **compute)
-    results = suite.evaluate(policy_for(WAVE), 3, eval_keys=["state"], out=out, dump_every=1)
-    (result,) = results.values()
+    (result,) = suite.evaluate(policy_for(WAVE), 3, eval_keys=["state"], out=out).values()
     return result["state"]
 
 
@@ -100,6 +100,7 @@ def test_two_envs_give_the_episodes_of_one(compute, on_one_env, tmp_path):
 class Announced(WithState):
     def reset(self, *, seed, options):
         print(seed - SEED, flush=True)
+        time.sleep(1)  # Progress is saved once a second, and an episode may take less.
         return super().reset(seed=seed, options=options)
 
 
