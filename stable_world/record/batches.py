@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from stable_world.engine.engine import Engine
 from stable_world.provenance.records import Run
+from stable_world.provenance.settings import action_repeat_of
 
 #: An estimate from few episodes may be far off, so a batch has at most this many for each of them.
 _GROWTH = 4
@@ -28,8 +29,7 @@ class Batches:
         self._first = self.wanted
         if self._counts_steps:  # So many are sure to be needed.
             limit = run.get("max_episode_steps") or math.inf
-            repeat = run["env"].get("action_repeat", 1)
-            self._first = max(1, math.ceil(self.wanted * repeat / limit))
+            self._first = max(1, math.ceil(self.wanted * action_repeat_of(run) / limit))
 
     @property
     def is_reached(self) -> bool:

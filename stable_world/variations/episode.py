@@ -36,13 +36,13 @@ class Varied:
         self._has_scene, self.senses = bool(looks), None
         if seen := kinds.get("observation", {}) | kinds.get("pixels", {}):
             self.senses = Senses(sights, seen, seed, self._acted)
-        self.actions = None
-        if not self._levels.keys().isdisjoint(("action.noise", "action.delay")):
+        self.actions, named = None, {OURS[name].kind for name in self._levels}
+        if "action" in named:
             self.actions = Actions(action_space, in_force, seed, self._acted)
         self._physics: Any = None
         self._is_due = "physics" in kinds
         #: Whether the env must take its steps through ``step``.
-        self.wraps_steps = any(OURS[name].kind in (*DYNAMICS, "scene") for name in self._levels)
+        self.wraps_steps = not named.isdisjoint((*DYNAMICS, "scene"))
 
     @property
     def effects(self) -> dict[str, bool]:
